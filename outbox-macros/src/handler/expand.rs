@@ -1,0 +1,53 @@
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+
+use super::model::{Argument, Handler};
+
+/// Each use of a user's type is spelled and spanned alike, so that the compiler reports a wrong one once.
+pub fn registration(handler: &Handler) -> TokenStream {
+    let Handler { function, name, was, event, output, .. } = handler;
+    let [call, value, result] = ["__call", "__event", "__result"].map(|name| Ident::new(name, Span::mixed_site()));
+    let private = quote!(::outbox::__private);
+    let (mut values, mut states, mut transaction) = (Vec::new(), Vec::new(), quote!(::core::option::Option::None));
+    for argument in &handler.arguments {
+        values.push(match argument {
+            Argument::Event => quote!(&#value),
+            Argument::Context(ty) => quote_spanned!(ty.span()=> #call.context),
+            Argument::State(ty) => {
+                states.push(quote!(<#ty as #private::FromState>::TAG));
+                quote!(<#ty as #private::FromState>::get(#call.states)?)
+            }
+            Argument::Transaction(ty) => {
+                transaction = quote!(::core::option::Option::Some(#private::TypeTag::of::<#ty>));
+                quote!(#private::transaction::<#ty>(#call.transaction)?)
+            }
+        });
+    }
+    let subscriber = match &handler.subscriber {
+        Some(subscriber) => quote!(::core::option::Option::Some(#subscriber)),
+        None => quote!(::core::option::Option::None),
+    };
+    let future = quote_spanned! {function.span()=>
+        ::std::boxed::Box::pin(async move {
+            let #value = <#event as ::outbox::Event>::DEFINITION.rehydrate(#call.context)?;
+            let #result = #function(#(#values),*).await;
+            <#output as #private::Outcome>::finish(#result)
+        })
+    };
+    quote! {
+        #private::inventory::submit! {
+            #private::HandlerInfo {
+                name: #name,
+                subscriber: #subscriber,
+                was: &[#(#was),*],
+                module: ::core::module_path!(),
+                event: &<#event as ::outbox::Event>::DEFINITION.info,
+                states: &[#(#states),*],
+                transaction: #transaction,
+                returns: <#output as #private::Outcome>::describe,
+                call: |#call| #future,
+            }
+        }
+    }
+}

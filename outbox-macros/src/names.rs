@@ -1,0 +1,50 @@
+//! The rules for names.
+
+use syn::{Error, LitStr, Result};
+
+/// An event's name, which ends in its version.
+pub fn event(name: &LitStr) -> Result<()> {
+    spelling(name, "an event's name", 255, "._-")?;
+    let text = name.value();
+    let version = text.rsplit_once(".v").filter(|(family, _)| !family.is_empty()).map(|(_, version)| version);
+    match version.map(|version| (version, version.parse::<u32>())) {
+        Some((version, Ok(number))) if number.to_string() == version => Ok(()),
+        _ => {
+            let attempt = |last: &str| last.trim_start_matches(['v', 'V']).bytes().all(|byte| byte.is_ascii_digit());
+            let family = text.rsplit_once('.').filter(|(_, last)| attempt(last)).map_or(&*text, |(family, _)| family);
+            Err(Error::new(name.span(), format!("an event's name ends in its version: write \"{family}.v1\"")))
+        }
+    }
+}
+
+/// A topic. Brokers have stricter rules of their own.
+pub fn topic(name: &LitStr) -> Result<()> {
+    spelling(name, "a topic", 255, "._-:/")
+}
+
+/// A handler's or a subscriber's name.
+pub fn short(name: &LitStr, what: &str) -> Result<()> {
+    spelling(name, what, 128, "._-")
+}
+
+/// `old_fn` or `old_subscriber/old_fn`.
+pub fn former(name: &LitStr) -> Result<()> {
+    let text = name.value();
+    let valid = |part: &str| short(&LitStr::new(part, name.span()), "").is_ok();
+    if text.splitn(2, '/').all(valid) {
+        return Ok(());
+    }
+    Err(Error::new(name.span(), "write `was = \"old_fn\"` or `was = \"old_subscriber/old_fn\"`"))
+}
+
+fn spelling(name: &LitStr, what: &str, longest: usize, signs: &str) -> Result<()> {
+    let text = name.value();
+    let problem = if text.is_empty() || text.len() > longest {
+        format!("{what} has 1 to {longest} characters")
+    } else if let Some(bad) = text.chars().find(|&c| !c.is_ascii_alphanumeric() && !signs.contains(c)) {
+        format!("{what} cannot contain {bad:?}: use ASCII letters, digits and any of `{signs}`")
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(name.span(), problem))
+}

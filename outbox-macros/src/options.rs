@@ -1,0 +1,36 @@
+//! Reading `option = value` lists.
+
+use syn::{Expr, ExprLit, Lit, LitStr, Result, Token, meta::ParseNestedMeta};
+
+/// Reads `= "text"`. `example` is the whole option, written correctly.
+pub fn string(meta: &ParseNestedMeta, example: &str) -> Result<LitStr> {
+    if !meta.input.peek(Token![=]) {
+        return Err(meta.error(format!("this option needs a value: write `{example}`")));
+    }
+    match meta.value()?.parse()? {
+        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => Ok(text),
+        // A `macro_rules!` fragment arrives in an invisible group.
+        Expr::Group(group) => syn::parse2(quote::ToTokens::into_token_stream(group.expr)),
+        other => Err(syn::Error::new_spanned(other, format!("expected a string literal: write `{example}`"))),
+    }
+}
+
+/// Reads `= Type`.
+pub fn path(meta: &ParseNestedMeta, example: &str) -> Result<syn::Path> {
+    if !meta.input.peek(Token![=]) {
+        return Err(meta.error(format!("this option needs a value: write `{example}`")));
+    }
+    let value = meta.value()?;
+    if value.peek(LitStr) {
+        return Err(value.error(format!("expected a type, without quotes: write `{example}`")));
+    }
+    value.parse()
+}
+
+/// Fills `slot`, which must be empty.
+pub fn once<T>(meta: &ParseNestedMeta, slot: &mut Option<T>, value: T) -> Result<()> {
+    match slot.replace(value) {
+        None => Ok(()),
+        Some(_) => Err(syn::Error::new_spanned(&meta.path, "this option is given twice: remove one")),
+    }
+}

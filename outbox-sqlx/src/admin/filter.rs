@@ -1,0 +1,112 @@
+use outbox::{Error, store::key_lane};
+use uuid::Uuid;
+
+use crate::sql::{Db, Query, Result, Value};
+
+/// Selects dead letters, lanes or waiting messages. Every condition that is set must hold.
+///
+/// ```
+/// let filter = outbox_sqlx::admin::Filter::all().subscriber("email").error("550");
+/// ```
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Filter {
+    /// One subscriber's.
+    pub subscriber: Option<String>,
+    /// Of the message with this id.
+    pub id: Option<Uuid>,
+    /// Of messages with exactly this key.
+    pub key: Option<String>,
+    /// Of messages with this name.
+    pub event: Option<String>,
+    /// Where this handler failed.
+    pub handler: Option<String>,
+    /// Whose error contains this text, in any letter case.
+    pub error: Option<String>,
+    /// Whose error is exactly this text.
+    pub exact_error: Option<String>,
+}
+
+macro_rules! setters {
+    ($($field:ident: $ty:ty),*) => {$(
+        #[doc = concat!("Sets [`", stringify!($field), "`](field@Self::", stringify!($field), ").")]
+        #[must_use]
+        pub fn $field(self, $field: $ty) -> Self {
+            Self { $field: Some($field.into()), ..self }
+        }
+    )*};
+}
+
+impl Filter {
+    /// Selects everything.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        subscriber: impl Into<String>, id: Uuid, key: impl Into<String>, event: impl Into<String>,
+        handler: impl Into<String>, error: impl Into<String>, exact_error: impl Into<String>
+    }
+
+    /// The conditions on a message `t`.
+    pub(super) fn on_messages(&self, db: &Db) -> Conditions {
+        let mut conditions = Conditions::default();
+        conditions.add(&format!("t.id = {}", db.dialect.cast("?", "uuid")), self.id.map(|id| id.to_string()));
+        conditions.add("t.lane = ?", self.key.as_deref().map(key_lane));
+        conditions.add("t.aggregate_id = ?", self.key.as_deref());
+        conditions.add("t.event_type = ?", self.event.as_deref().map(str::trim));
+        conditions
+    }
+
+    /// The conditions on a dead letter `d` of a message `t`.
+    pub(super) fn on_letters(&self, db: &Db) -> Conditions {
+        let (mut conditions, dialect) = (self.on_messages(db), db.dialect);
+        conditions.add("d.subscriber = ?", self.subscriber.as_deref().map(str::trim));
+        // Handlers that failed together are listed as "a, b".
+        let listed = dialect.contains("concat(', ', d.handler, ',')", "?");
+        conditions.add(&listed, self.handler.as_ref().map(|handler| format!(", {},", handler.trim())));
+        conditions.add(&dialect.contains("lower(d.error)", "lower(?)"), self.error.as_deref());
+        conditions.add("d.error = ?", self.exact_error.as_deref());
+        conditions
+    }
+
+    /// Leaving a condition out would select more than was meant.
+    pub(super) fn only_on_messages(&self, db: &Db) -> Result<Conditions> {
+        if self.subscriber.is_some() || self.handler.is_some() || self.error.is_some() || self.exact_error.is_some() {
+            return Err(Error::Invalid("waiting messages are selected by id, key or event name only".into()));
+        }
+        Ok(self.on_messages(db))
+    }
+}
+
+/// The end of a `WHERE` clause, with its values.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Conditions {
+    sql: String,
+    values: Vec<Value>,
+}
+
+impl Conditions {
+    /// Adds a condition if there is a value, which takes the place of each `?`.
+    pub fn add(&mut self, condition: &str, value: Option<impl Into<Value>>) {
+        match value.map(Into::into) {
+            None => {}
+            // No stored text has one, and PostgreSQL refuses to compare with it.
+            Some(Value::Text(Some(text))) if text.contains('\0') => self.sql += " AND 1 = 0",
+            Some(value) => {
+                self.values.push(value);
+                self.sql += &format!(" AND {}", condition.replace('?', &format!("${}", self.values.len())));
+            }
+        }
+    }
+
+    /// `front` ends inside a `WHERE` clause. It is planned for its values, and not kept.
+    pub fn query(&self, front: &str, back: &str) -> Query {
+        Query::new(format!("{front}{} {back}", self.sql)).bind_all(self.values.clone()).prepared(false)
+    }
+}
+
+/// A `LIMIT` clause for a caller's number.
+pub(super) fn limit(rows: usize) -> String {
+    format!("LIMIT {}", rows.min(i32::MAX as usize))
+}

@@ -1,0 +1,25 @@
+//! The [`outbox`] store for PostgreSQL, MySQL, MariaDB and SQLite, on your own sqlx pool.
+//!
+//! Turn on the feature `postgres`, `mysql` or `sqlite`. TLS is whatever your own `sqlx` dependency enables. Start at
+//! [`Outbox`]; [`admin`] is for operating it.
+
+#![cfg_attr(not(any(feature = "postgres", feature = "mysql", feature = "sqlite")), allow(unused))]
+
+pub mod admin;
+mod enqueue;
+mod handle;
+mod migrate;
+mod receive;
+mod relay;
+mod sql;
+mod tables;
+
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+pub use handle::Outbox;
+pub use sql::Backend;

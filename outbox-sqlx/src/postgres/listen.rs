@@ -1,0 +1,41 @@
+use std::time::Duration;
+
+use outbox::{BoxError, store::Wakeup};
+use sqlx::{Executor, PgPool, postgres::PgListener};
+use tokio::time::{sleep, timeout};
+
+use crate::relay::sibling;
+
+/// Polling covers the gaps, so a failure here costs only latency.
+pub async fn forever(application: &PgPool, channel: String, patience: Duration, wakeup: &Wakeup) {
+    let mut listening = true;
+    loop {
+        let Err(error) = listen(application, &channel, patience, wakeup, &mut listening).await;
+        if std::mem::take(&mut listening) {
+            tracing::warn!(name: "outbox.listen_failed", %error, "not listening for notifications; polling meanwhile");
+        }
+        sleep(Duration::from_millis(500)).await;
+    }
+}
+
+async fn listen(
+    application: &PgPool,
+    channel: &str,
+    patience: Duration,
+    wakeup: &Wakeup,
+    listening: &mut bool,
+) -> Result<std::convert::Infallible, BoxError> {
+    // A new pool each time: a silent connection never leaves its old one.
+    let pool = sibling(application, |options| options.max_connections(1).max_lifetime(None).idle_timeout(None));
+    let mut listener = timeout(patience, PgListener::connect_with(&pool)).await??;
+    listener.eager_reconnect(false);
+    timeout(patience, listener.listen(channel)).await??;
+    *listening = true;
+    wakeup.soon();
+    loop {
+        match timeout(patience, listener.try_recv()).await {
+            Ok(notification) => notification?.map(|_| wakeup.now()).ok_or("the connection was closed")?,
+            Err(_) => drop(timeout(patience, listener.execute("")).await??),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+use outbox::Error;
+
+/// Where one outbox's tables are. Both parts are checked, since they go into SQL as they are.
+#[derive(Debug, Clone, Default)]
+pub struct Names {
+    pub schema: Option<String>,
+    prefix: String,
+}
+
+impl Names {
+    pub fn set_prefix(&mut self, prefix: &str) -> Result<(), Error> {
+        let mut prefix = prefix.trim().to_ascii_lowercase();
+        // PostgreSQL cuts names at 63 bytes, and the longest of ours has 31.
+        if prefix.len() > 30 || !is_word(&prefix) {
+            return Err(Error::Invalid(format!("the table prefix {prefix:?} must be up to 30 letters, digits or `_`")));
+        }
+        if !prefix.is_empty() && !prefix.ends_with('_') {
+            prefix.push('_');
+        }
+        self.prefix = prefix;
+        Ok(())
+    }
+
+    pub fn set_schema(&mut self, schema: &str) -> Result<(), Error> {
+        let schema = schema.trim();
+        if schema.is_empty() || schema.len() > 63 || !is_word(&schema.replace('-', "_")) {
+            return Err(Error::Invalid(format!("the schema {schema:?} must be 1 to 63 letters, digits, `_` or `-`")));
+        }
+        self.schema = Some(schema.into());
+        Ok(())
+    }
+
+    /// The producers' table, which the other names extend.
+    pub fn base(&self) -> String {
+        format!("{}outbox", self.prefix)
+    }
+
+    /// Writes a table's quoted name. `table` is `outbox`, or what follows `outbox_`.
+    pub fn write(&self, sql: &mut String, quote: &str, table: &str) {
+        if let Some(schema) = &self.schema {
+            sql.extend([quote, schema, quote, "."]);
+        }
+        sql.extend([quote, &self.prefix, if table == "outbox" { "" } else { "outbox_" }, table, quote]);
+    }
+}
+
+fn is_word(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        && !text.starts_with(|c: char| c.is_ascii_digit())
+}

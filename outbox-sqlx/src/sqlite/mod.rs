@@ -1,0 +1,15 @@
+mod dialect;
+
+use sqlx::{Sqlite, SqliteConnection, sqlite::SqliteRow};
+
+use crate::sql::{Dialect, Driver, Raw, driver};
+
+driver!(Sqlite, SqliteConnection, SqliteRow, int: try_get_unchecked);
+
+impl Driver for Sqlite {
+    const DIALECT: &'static dyn Dialect = &dialect::Sqlite;
+
+    fn raw(connection: &mut SqliteConnection) -> &mut dyn Raw {
+        connection
+    }
+}

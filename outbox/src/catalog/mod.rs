@@ -1,0 +1,3 @@
+//! Catalog.
+#[doc(hidden)]
+pub struct Shape;

@@ -1,0 +1,120 @@
+use std::{
+    any::{Any, TypeId},
+    collections::HashMap,
+    sync::Arc,
+    time::SystemTime,
+};
+
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use crate::{Headers, Message};
+
+/// What a handler can know about the delivery that it runs for. Cheap to clone.
+///
+/// ```
+/// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
+/// # #[event(name = "orders.placed.v1")]
+/// # struct Placed;
+/// #[outbox::handler]
+/// async fn charge(_: &Placed, ctx: &outbox::Context) -> Result<(), outbox::Failure> {
+///     println!("idempotency key {}, attempt {}", ctx.message_id(), ctx.attempt());
+///     Ok(())
+/// }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Context {
+    pub(crate) message: Arc<Message>,
+    pub(crate) attempt: u32,
+    pub(crate) place: Arc<Place>,
+}
+
+/// The part of a context that is the same for every message.
+#[derive(Debug)]
+pub(crate) struct Place {
+    pub subscriber: String,
+    pub handler: String,
+    pub shutdown: CancellationToken,
+}
+
+impl Context {
+    /// The message's id, the same on every attempt: use it as an idempotency key.
+    pub fn message_id(&self) -> Uuid {
+        self.message.id
+    }
+
+    /// The message's key, if it has one.
+    pub fn key(&self) -> Option<&str> {
+        self.message.key()
+    }
+
+    /// The message's headers.
+    pub fn headers(&self) -> &Headers {
+        &self.message.headers
+    }
+
+    /// When the message was enqueued, by the database's clock.
+    pub fn created_at(&self) -> SystemTime {
+        self.message.created_at
+    }
+
+    /// The whole message.
+    pub fn message(&self) -> &Message {
+        &self.message
+    }
+
+    /// Which attempt this is, from 1. Failures that cost no attempt, and crashes, do not count.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// The name of the handler's subscriber.
+    pub fn subscriber(&self) -> &str {
+        &self.place.subscriber
+    }
+
+    /// The handler's name; `publish` for a publisher.
+    pub fn handler(&self) -> &str {
+        &self.place.handler
+    }
+
+    /// Whether the relay is shutting down. A handler that then returns an error is charged no attempt.
+    pub fn is_shutting_down(&self) -> bool {
+        self.place.shutdown.is_cancelled()
+    }
+
+    /// Resolves when the relay starts to shut down.
+    pub async fn shutting_down(&self) {
+        self.place.shutdown.cancelled().await;
+    }
+}
+
+/// A handler's argument: a clone of the value of this type that [`Config::state`](crate::runtime::Config::state) got.
+///
+/// ```
+/// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
+/// # #[event(name = "orders.placed.v1")]
+/// # struct Placed;
+/// #[derive(Clone)]
+/// struct Mailer;
+///
+/// #[outbox::handler]
+/// async fn mail(_: &Placed, outbox::State(_mailer): outbox::State<Mailer>) -> Result<(), outbox::Failure> {
+///     Ok(())
+/// }
+/// let config = outbox::runtime::Config::default().state(Mailer);
+/// ```
+#[derive(Debug, Clone, Copy, Default)]
+pub struct State<T>(pub T);
+
+impl<T> std::ops::Deref for State<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// The values behind [`State`], by type.
+#[derive(Clone, Default)]
+pub struct States(pub(crate) HashMap<TypeId, Arc<dyn Any + Send + Sync>>);

@@ -1,0 +1,61 @@
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::BoxError;
+
+pub(crate) const JSON: &str = "application/json";
+
+/// Turns an event into bytes and back, for `#[event(codec = …)]`.
+///
+/// ```
+/// use outbox::{BoxError, Codec, DomainEvent};
+///
+/// #[derive(DomainEvent)]
+/// #[event(name = "notes.written.v1", codec = PlainText)]
+/// struct Written(String);
+///
+/// struct PlainText;
+///
+/// impl Codec<Written> for PlainText {
+///     const CONTENT_TYPE: &'static str = "text/plain";
+///
+///     fn encode(event: &Written) -> Result<Vec<u8>, BoxError> {
+///         Ok(event.0.clone().into_bytes())
+///     }
+///
+///     fn decode(payload: &[u8]) -> Result<Written, BoxError> {
+///         Ok(Written(str::from_utf8(payload)?.to_owned()))
+///     }
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a codec for `{E}`",
+    label = "not a codec",
+    note = "add `impl outbox::Codec<{E}> for {Self}`"
+)]
+pub trait Codec<E> {
+    /// The media type of the bytes.
+    const CONTENT_TYPE: &'static str;
+
+    /// Writes the event.
+    fn encode(event: &E) -> Result<Vec<u8>, BoxError>;
+
+    /// Reads the event. `enqueue` calls this too, and refuses what would not be read back.
+    fn decode(payload: &[u8]) -> Result<E, BoxError>;
+}
+
+/// The default [`Codec`]: serde's JSON, refusing the NaN and infinity that JSON would turn into `null`.
+#[derive(Debug, Clone, Copy)]
+pub struct Json;
+
+impl<E: Serialize + DeserializeOwned> Codec<E> for Json {
+    const CONTENT_TYPE: &'static str = JSON;
+
+    fn encode(event: &E) -> Result<Vec<u8>, BoxError> {
+        super::finite::check(event)?;
+        Ok(serde_json::to_vec(event)?)
+    }
+
+    fn decode(payload: &[u8]) -> Result<E, BoxError> {
+        Ok(serde_json::from_slice(payload)?)
+    }
+}

@@ -1,0 +1,86 @@
+use std::{borrow::Cow, time::Duration};
+
+use uuid::Uuid;
+
+use super::JSON;
+use crate::{Error, Event, Headers};
+
+/// MySQL's timestamps end in January 2038.
+const LONGEST_DELAY: Duration = Duration::from_secs(5 * 366 * 24 * 3600);
+
+/// A message that is encoded and ready to be inserted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Draft {
+    pub id: Uuid,
+    pub name: Cow<'static, str>,
+    pub key: Option<String>,
+    pub topic: Option<&'static str>,
+    pub headers: Headers,
+    pub payload: Vec<u8>,
+    pub content_type: Cow<'static, str>,
+    pub delay: Option<Duration>,
+    pub optional: bool,
+    /// Set for a message that came through the inbox.
+    pub source: Option<String>,
+}
+
+impl Draft {
+    /// The id is given when it is enqueued.
+    pub(super) fn of<E: Event>(event: &E) -> Result<Self, String> {
+        let coding = &E::DEFINITION.coding;
+        let payload = (coding.encode)(event).map_err(|error| error.to_string())?;
+        (coding.decode)(&payload).map_err(|error| format!("it could not be read back: {error}"))?;
+        Ok(Self {
+            id: Uuid::nil(),
+            name: E::NAME.into(),
+            key: event.key(),
+            topic: E::TOPIC,
+            headers: Headers::new(),
+            payload,
+            content_type: coding.content_type.into(),
+            delay: None,
+            optional: E::DEFINITION.info.optional,
+            source: None,
+        })
+    }
+
+    /// The payload, if it belongs in the `payload` column. Foreign bytes never do: a database may refuse their JSON.
+    pub fn json(&self) -> Option<&str> {
+        let ours = self.source.is_none() && self.content_type == JSON;
+        let text = ours.then(|| str::from_utf8(&self.payload).ok())??;
+        serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok().then_some(text)
+    }
+
+    /// Refuses what a database would refuse, or cut short.
+    pub(crate) fn check(&self, max_payload: usize) -> Result<(), Error> {
+        self.problem(max_payload).map_err(|reason| {
+            let name = self.name[..self.name.floor_char_boundary(255)].escape_debug().to_string();
+            Error::InvalidMessage { name, reason }
+        })
+    }
+
+    fn problem(&self, max_payload: usize) -> Result<(), String> {
+        if self.name.is_empty() {
+            return Err("its name is empty".into());
+        }
+        let key = self.key.as_deref().unwrap_or_default();
+        for (what, text, limit) in
+            [("name", &*self.name, 255), ("key", key, 512), ("content type", &self.content_type, 255)]
+        {
+            if text.len() > limit {
+                return Err(format!("its {what} has {} bytes; the limit is {limit}", text.len()));
+            }
+            if text.contains('\0') {
+                return Err(format!("its {what} contains a NUL character"));
+            }
+        }
+        if self.payload.len() > max_payload {
+            let size = self.payload.len();
+            return Err(format!("its payload has {size} bytes; the limit is {max_payload} (see `max_payload`)"));
+        }
+        if self.delay.is_some_and(|delay| delay > LONGEST_DELAY) {
+            return Err("its delay is longer than the limit of five years".into());
+        }
+        self.headers.check()
+    }
+}

@@ -1,0 +1,213 @@
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::{Draft, EventInfo};
+use crate::{Error, Event, Headers};
+
+/// Any number of events, in order: what `enqueue` takes and a handler returns.
+///
+/// That is an event, an [`Envelope`], [`Events`], `()`, or a reference, `Box`, `Option`, `Vec`, slice, array or tuple
+/// of these.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an event or a collection of events",
+    label = "expected `()`, an event, or an `Option`, `Vec` or tuple of events",
+    note = "to make it an event, add `#[derive(DomainEvent)]` or `#[derive(IntegrationEvent)]`"
+)]
+pub trait Emit {
+    /// Appends its events.
+    fn emit(&self, events: &mut Events);
+
+    /// Lists the event types that it can hold, as far as its type tells.
+    #[doc(hidden)]
+    fn describe(_: &mut Vec<&'static EventInfo>) {}
+}
+
+/// Events with a delay or headers. It goes wherever an event does.
+///
+/// ```
+/// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
+/// # #[event(name = "orders.payment-due.v1")]
+/// # struct PaymentDue;
+/// let later = outbox::Envelope::new(PaymentDue).delay(std::time::Duration::from_secs(900)).header("tenant", "acme");
+/// ```
+#[derive(Debug, Clone)]
+pub struct Envelope<T> {
+    events: T,
+    delay: Option<Duration>,
+    headers: Headers,
+}
+
+impl<T: Emit> Envelope<T> {
+    /// Wraps an event, or several.
+    pub fn new(event: T) -> Self {
+        Self { events: event, delay: None, headers: Headers::new() }
+    }
+
+    /// Delivers it no sooner than this long after it is enqueued, up to five years. It takes its place in its key's
+    /// order when it falls due.
+    #[must_use]
+    pub fn delay(self, delay: Duration) -> Self {
+        Self { delay: Some(delay).filter(|delay| !delay.is_zero()), ..self }
+    }
+
+    /// Adds a header, which wins over an inherited one of the same name.
+    #[must_use]
+    pub fn header(mut self, name: impl AsRef<str>, value: impl Into<String>) -> Self {
+        self.headers.insert(name, value);
+        self
+    }
+}
+
+/// A buffer of events of any types, for an aggregate to keep until `Outbox::commit`.
+///
+/// An event is encoded when it is pushed. If that fails, the error comes when the buffer is enqueued.
+///
+/// ```
+/// #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent, Debug, PartialEq)]
+/// #[event(name = "orders.paid.v1")]
+/// struct Paid(u32);
+///
+/// let mut events = outbox::Events::new();
+/// events.push(Paid(250));
+/// assert_eq!(events.of::<Paid>(), [Paid(250)]);
+/// ```
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Events(Vec<Result<Draft, Refusal>>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Refusal {
+    name: &'static str,
+    reason: String,
+}
+
+impl Events {
+    /// An empty buffer.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Appends an event, or several.
+    pub fn push(&mut self, event: impl Emit) {
+        event.emit(self);
+    }
+
+    /// How many it holds.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether it holds none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Forgets them all.
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Copies of those of one type, in order.
+    pub fn of<E: Event>(&self) -> Vec<E> {
+        let drafts = self.0.iter().flatten().filter(|draft| draft.name == E::NAME);
+        drafts.filter_map(|draft| E::DEFINITION.decode(&draft.name, &draft.payload).ok()).collect()
+    }
+
+    /// Gives each its id, the current trace context and the headers that it lacks, and checks it.
+    #[doc(hidden)]
+    pub fn into_drafts(self, headers: &Headers, max_payload: usize) -> Result<Vec<Draft>, Error> {
+        let finish = |entry: Result<Draft, Refusal>| {
+            let mut draft =
+                entry.map_err(|Refusal { name, reason }| Error::InvalidMessage { name: name.into(), reason })?;
+            draft.id = Uuid::now_v7();
+            crate::telemetry::trace::create(&mut draft);
+            draft.headers.inherit(headers);
+            draft.check(max_payload)?;
+            Ok(draft)
+        };
+        self.0.into_iter().map(finish).collect()
+    }
+}
+
+/// A derived event's [`Emit::emit`].
+pub fn emit<E: Event>(event: &E, events: &mut Events) {
+    events.0.push(Draft::of(event).map_err(|reason| Refusal { name: E::NAME, reason }));
+}
+
+impl<T: Emit> Extend<T> for Events {
+    fn extend<I: IntoIterator<Item = T>>(&mut self, events: I) {
+        events.into_iter().for_each(|event| self.push(event));
+    }
+}
+
+impl<T: Emit> FromIterator<T> for Events {
+    fn from_iter<I: IntoIterator<Item = T>>(events: I) -> Self {
+        let mut buffer = Self::new();
+        buffer.extend(events);
+        buffer
+    }
+}
+
+impl Emit for Events {
+    fn emit(&self, events: &mut Events) {
+        events.0.extend_from_slice(&self.0);
+    }
+}
+
+impl<T: Emit> Emit for Envelope<T> {
+    fn emit(&self, events: &mut Events) {
+        let first = events.len();
+        self.events.emit(events);
+        for draft in events.0.iter_mut().skip(first).flatten() {
+            draft.delay = draft.delay.or(self.delay);
+            draft.headers.inherit(&self.headers);
+        }
+    }
+
+    fn describe(events: &mut Vec<&'static EventInfo>) {
+        T::describe(events);
+    }
+}
+
+macro_rules! containers {
+    ($([$($parameters:tt)*] $container:ty: $this:ident => $items:expr;)*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<$($parameters)*> Emit for $container {
+            fn emit(&$this, events: &mut Events) {
+                $items.into_iter().for_each(|item| T::emit(item, events));
+            }
+
+            fn describe(events: &mut Vec<&'static EventInfo>) {
+                T::describe(events);
+            }
+        }
+    )*};
+}
+
+containers! {
+    [T: Emit + ?Sized] &T: self => [&**self];
+    [T: Emit + ?Sized] Box<T>: self => [&**self];
+    [T: Emit] Option<T>: self => self;
+    [T: Emit] Vec<T>: self => self;
+    [T: Emit] [T]: self => self;
+    [T: Emit, const LEN: usize] [T; LEN]: self => self;
+}
+
+macro_rules! tuples {
+    ($(($($item:ident $index:tt),*))*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<$($item: Emit),*> Emit for ($($item,)*) {
+            fn emit(&self, _events: &mut Events) {
+                $(self.$index.emit(_events);)*
+            }
+
+            fn describe(_events: &mut Vec<&'static EventInfo>) {
+                $($item::describe(_events);)*
+            }
+        }
+    )*};
+}
+
+tuples! {
+    () (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5)
+}

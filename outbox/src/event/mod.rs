@@ -1,0 +1,65 @@
+//! Events: what they are, how they are encoded, and how they become rows.
+
+mod codec;
+#[allow(missing_docs, reason = "reachable only through hidden modules")]
+mod definition;
+#[allow(missing_docs, reason = "reachable only through hidden modules")]
+mod draft;
+mod emit;
+mod finite;
+
+pub(crate) use codec::JSON;
+pub use codec::{Codec, Json};
+pub(crate) use definition::family;
+pub use definition::{Coding, Definition, Details, EventInfo, Older, check_upcast, details};
+pub use draft::Draft;
+pub use emit::{Emit, Envelope, Events, emit};
+
+/// A fact that can be stored and delivered. Derive [`DomainEvent`](macro@crate::DomainEvent) or
+/// [`IntegrationEvent`](macro@crate::IntegrationEvent) on a struct or an enum; do not implement it by hand.
+///
+/// | in `#[event(…)]` | meaning |
+/// |---|---|
+/// | `name = "orders.placed.v1"` | what it is stored under; ends in `.v` and a number |
+/// | `key`, on one or more `Display` fields | events with one key are delivered in order; without a key, in any |
+/// | `topic = "orders"` | where an integration event is published; by default its name |
+/// | `optional` | it may have no taker; otherwise it waits for one |
+/// | `upcasts = PlacedV1` | its handlers take that earlier version too, through `From` |
+/// | `codec = Protobuf` | its [`Codec`], in place of JSON |
+///
+/// ```
+/// use outbox::{DomainEvent, Event};
+///
+/// #[derive(serde::Serialize, serde::Deserialize, DomainEvent)]
+/// #[event(name = "stock.counted.v1")]
+/// struct Counted {
+///     #[event(key)]
+///     warehouse: String,
+///     #[event(key)]
+///     item: u32,
+/// }
+///
+/// assert_eq!(Counted { warehouse: "north".into(), item: 7 }.key().unwrap(), "north:7");
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an event",
+    label = "not an event",
+    note = "add `#[derive(DomainEvent)]` or `#[derive(IntegrationEvent)]`, and `#[event(name = \"….v1\")]`"
+)]
+pub trait Event: Emit + Sized + Send + Sync + 'static {
+    /// Its name, with its version.
+    const NAME: &'static str;
+    /// Its topic, if it is an integration event.
+    const TOPIC: Option<&'static str>;
+    #[doc(hidden)]
+    const DEFINITION: &'static Definition<Self>;
+
+    /// The key that orders it. Several fields are joined by `:`, with `\` before any `:` or `\` in them.
+    fn key(&self) -> Option<String>;
+}
+
+/// An [`Event`] that only this service's handlers see.
+pub trait DomainEvent: Event {}
+
+/// An [`Event`] that publishers also carry to other services.
+pub trait IntegrationEvent: Event {}

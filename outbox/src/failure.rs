@@ -1,0 +1,117 @@
+use std::{fmt, time::Duration};
+
+use crate::BoxError;
+
+/// Why a handler or a publisher did not finish, and what the relay should do about it.
+///
+/// Any error converts with `?` and means [`FailureKind::Retry`], as do a panic and a timeout.
+///
+/// ```
+/// use outbox::{Failure, FailureKind, ResultExt};
+///
+/// fn amount(text: &str) -> Result<u32, Failure> {
+///     text.parse().permanent() // trying again will not mend it
+/// }
+/// assert_eq!(amount("many").unwrap_err().kind(), FailureKind::Permanent);
+/// ```
+pub struct Failure {
+    kind: FailureKind,
+    error: BoxError,
+}
+
+/// What the relay does after a [`Failure`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// Retries the message after a backoff. Costs an attempt.
+    Retry,
+    /// Dead-letters the message.
+    Permanent,
+    /// Retries the message after this long. Costs no attempt.
+    RetryAfter(Duration),
+    /// Retries the message soon, and pauses the subscriber if other lanes say the same. Costs no attempt.
+    Unavailable,
+}
+
+impl Failure {
+    /// The message can never succeed: dead-letter it now.
+    pub fn permanent(error: impl Into<BoxError>) -> Self {
+        Self { kind: FailureKind::Permanent, error: error.into() }
+    }
+
+    /// Try this message again after `delay`, as for an HTTP 429. Costs no attempt.
+    pub fn retry_after(delay: Duration, error: impl Into<BoxError>) -> Self {
+        Self { kind: FailureKind::RetryAfter(delay), error: error.into() }
+    }
+
+    /// The destination is down. Costs no attempt, however long it lasts.
+    pub fn unavailable(error: impl Into<BoxError>) -> Self {
+        Self { kind: FailureKind::Unavailable, error: error.into() }
+    }
+
+    /// What the relay does about it.
+    pub fn kind(&self) -> FailureKind {
+        self.kind
+    }
+
+    /// The error inside.
+    pub fn error(&self) -> &(dyn std::error::Error + Send + Sync + 'static) {
+        &*self.error
+    }
+
+    /// The text as it is stored: bounded, and free of what a database would refuse.
+    pub(crate) fn summary(&self) -> String {
+        const LONGEST: usize = 2000;
+        let mut text = self.to_string().replace('\0', "\\0");
+        if text.len() > LONGEST {
+            text.truncate(text.floor_char_boundary(LONGEST));
+            text.push('…');
+        }
+        text
+    }
+}
+
+impl<E: Into<BoxError>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self { kind: FailureKind::Retry, error: error.into() }
+    }
+}
+
+/// The error and its causes.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.error.to_string();
+        for cause in std::iter::successors(self.error.source(), |error| error.source()).take(16) {
+            let cause = cause.to_string();
+            // Many errors repeat their source in their own text.
+            if !text.ends_with(&cause) {
+                text = format!("{text}: {cause}");
+            }
+        }
+        f.write_str(&text)
+    }
+}
+
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind)
+    }
+}
+
+/// Gives a `Result`'s error another meaning than "retry". See [`Failure`].
+pub trait ResultExt<T> {
+    /// As [`Failure::permanent`].
+    fn permanent(self) -> Result<T, Failure>;
+    /// As [`Failure::unavailable`].
+    fn unavailable(self) -> Result<T, Failure>;
+}
+
+impl<T, E: Into<Failure>> ResultExt<T> for Result<T, E> {
+    fn permanent(self) -> Result<T, Failure> {
+        self.map_err(|error| Failure::permanent(error.into().error))
+    }
+
+    fn unavailable(self) -> Result<T, Failure> {
+        self.map_err(|error| Failure::unavailable(error.into().error))
+    }
+}

@@ -1,0 +1,131 @@
+use std::time::SystemTime;
+
+use uuid::Uuid;
+
+use crate::{BoxError, Event, Headers, event::JSON};
+
+/// One stored event, as a [`Publisher`](crate::Publisher) gets it.
+///
+/// ```
+/// let message = outbox::Message::new("orders.placed.v1", r#"{"id":7}"#).with_topic("orders").with_key("7");
+/// assert_eq!((message.topic(), message.key()), ("orders", Some("7")));
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Message {
+    pub(crate) id: Uuid,
+    pub(crate) name: String,
+    pub(crate) topic: Option<String>,
+    pub(crate) key: Option<String>,
+    pub(crate) position: i64,
+    pub(crate) headers: Headers,
+    pub(crate) payload: Vec<u8>,
+    pub(crate) content_type: Option<String>,
+    pub(crate) source: Option<String>,
+    pub(crate) created_at: SystemTime,
+}
+
+impl Message {
+    /// Its id, the same on every attempt: a UUIDv7, unless its producer gave another.
+    pub fn id(&self) -> Uuid {
+        self.id
+    }
+
+    /// The event's name, with its version.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Where it is published: the event's topic, or else its name.
+    pub fn topic(&self) -> &str {
+        self.topic.as_deref().unwrap_or(&self.name)
+    }
+
+    /// The key that orders it, if it has one.
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    /// Its place in this outbox. Positions rise in each key's order, with gaps, from 1; 0 is "not yet routed".
+    pub fn position(&self) -> u64 {
+        self.position.try_into().unwrap_or(0)
+    }
+
+    /// Its headers.
+    pub fn headers(&self) -> &Headers {
+        &self.headers
+    }
+
+    /// The body, byte for byte as it was enqueued.
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+
+    /// The body's media type.
+    pub fn content_type(&self) -> &str {
+        self.content_type.as_deref().unwrap_or(JSON)
+    }
+
+    /// Who sent it, if it came through the inbox.
+    pub fn source(&self) -> Option<&str> {
+        self.source.as_deref()
+    }
+
+    /// When it was enqueued, by the database's clock.
+    pub fn created_at(&self) -> SystemTime {
+        self.created_at
+    }
+
+    /// Reads the payload as `E`, which may be a later version that upcasts this one.
+    pub fn decode<E: Event>(&self) -> Result<E, BoxError> {
+        E::DEFINITION.decode(&self.name, &self.payload)
+    }
+}
+
+/// For trying a publisher by hand.
+impl Message {
+    /// A JSON message with a fresh id.
+    pub fn new(name: impl Into<String>, payload: impl Into<Vec<u8>>) -> Self {
+        Self {
+            id: Uuid::now_v7(),
+            name: name.into(),
+            topic: None,
+            key: None,
+            position: 1,
+            headers: Headers::new(),
+            payload: payload.into(),
+            content_type: None,
+            source: None,
+            created_at: SystemTime::now(),
+        }
+    }
+
+    /// Sets the topic.
+    #[must_use]
+    pub fn with_topic(self, topic: impl Into<String>) -> Self {
+        Self { topic: Some(topic.into()), ..self }
+    }
+
+    /// Sets the key.
+    #[must_use]
+    pub fn with_key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// Sets the position.
+    #[must_use]
+    pub fn with_position(self, position: u64) -> Self {
+        Self { position: position.try_into().unwrap_or(i64::MAX), ..self }
+    }
+
+    /// Sets the headers.
+    #[must_use]
+    pub fn with_headers(self, headers: impl Into<Headers>) -> Self {
+        Self { headers: headers.into(), ..self }
+    }
+
+    /// Sets the body's media type.
+    #[must_use]
+    pub fn with_content_type(self, content_type: impl Into<String>) -> Self {
+        Self { content_type: Some(content_type.into()), ..self }
+    }
+}

@@ -1,0 +1,172 @@
+//! What the macros' output calls. Not part of the public API.
+
+use std::any::{Any, TypeId, type_name};
+
+use futures_util::future::BoxFuture;
+pub use inventory;
+
+#[cfg(feature = "schemars")]
+pub use crate::catalog::probe;
+use crate::{Context, Emit, Event, Events, Failure, Json, State};
+pub use crate::{
+    context::States,
+    event::{Coding, Definition, Details, EventInfo, Older, check_upcast, details, emit},
+};
+
+/// An event's registration.
+pub struct Declared(pub &'static EventInfo);
+
+/// A handler's registration.
+pub struct HandlerInfo {
+    pub name: &'static str,
+    pub subscriber: Option<&'static str>,
+    pub was: &'static [&'static str],
+    pub module: &'static str,
+    pub event: &'static EventInfo,
+    pub states: &'static [fn() -> TypeTag],
+    pub transaction: Option<fn() -> TypeTag>,
+    pub returns: fn(&mut Vec<&'static EventInfo>),
+    pub call: for<'a> fn(Call<'a>) -> BoxFuture<'a, Result<Events, Failure>>,
+}
+
+inventory::collect!(Declared);
+inventory::collect!(HandlerInfo);
+
+/// Where a handler's arguments come from.
+pub struct Call<'a> {
+    pub context: &'a Context,
+    pub states: &'a States,
+    pub transaction: Option<&'a mut (dyn Any + Send)>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct TypeTag {
+    pub id: TypeId,
+    pub name: &'static str,
+}
+
+impl TypeTag {
+    pub fn of<T: 'static>() -> Self {
+        Self { id: TypeId::of::<T>(), name: type_name::<T>() }
+    }
+}
+
+/// `start` has checked the type.
+pub fn transaction<T: 'static>(transaction: Option<&mut (dyn Any + Send)>) -> Result<&mut T, Failure> {
+    transaction.and_then(|any| any.downcast_mut()).ok_or_else(|| format!("no {} to give", type_name::<T>()).into())
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a handler cannot take `{Self}`",
+    label = "expected `outbox::State<T>`, where `T` is `Clone + Send + Sync`",
+    note = "derive `Clone` on the state, or share it as `State<Arc<T>>`"
+)]
+pub trait FromState: Sized {
+    const TAG: fn() -> TypeTag;
+    fn get(states: &States) -> Result<Self, Failure>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone + Send + Sync + 'static> FromState for State<T> {
+    const TAG: fn() -> TypeTag = TypeTag::of::<T>;
+
+    fn get(states: &States) -> Result<Self, Failure> {
+        let state = states.0.get(&TypeId::of::<T>()).and_then(|state| state.downcast_ref());
+        state.cloned().map(State).ok_or_else(|| format!("no state of type {}", type_name::<T>()).into())
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a handler cannot return `{Self}`",
+    label = "expected `Result<T, E>`",
+    note = "`T` is `()`, an event, an `Option`, `Vec` or tuple of events, or `Events`",
+    note = "`E` is `Failure`, `anyhow::Error`, or any error that is `Send + Sync`"
+)]
+pub trait Outcome {
+    fn finish(self) -> Result<Events, Failure>;
+    fn describe(events: &mut Vec<&'static EventInfo>);
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Emit, E: Into<Failure>> Outcome for Result<T, E> {
+    fn finish(self) -> Result<Events, Failure> {
+        self.map(|events| Events::from_iter([events])).map_err(E::into)
+    }
+
+    fn describe(events: &mut Vec<&'static EventInfo>) {
+        T::describe(events);
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be stored as JSON",
+    label = "needs `Serialize` and `Deserialize`",
+    note = "add `#[derive(Serialize, Deserialize)]`, or name a codec with `#[event(codec = …)]`"
+)]
+pub trait JsonEvent: Sized {
+    const CODING: Coding<Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: serde::Serialize + serde::de::DeserializeOwned> JsonEvent for E {
+    const CODING: Coding<Self> = Coding::of::<Json>();
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be made from `{O}`",
+    label = "upcasts this",
+    note = "add `impl From<{O}> for {Self}`"
+)]
+pub trait Upcast<O>: Sized {
+    const OLDER: Older<Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<O: Event + Into<E>, E> Upcast<O> for E {
+    const OLDER: Older<Self> = Older::of::<O>();
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be part of a key",
+    label = "needs `Display`",
+    note = "implement `Display` for it, or mark another field with `#[event(key)]`"
+)]
+pub trait KeyPart {
+    fn text(&self) -> String;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: std::fmt::Display> KeyPart for T {
+    fn text(&self) -> String {
+        self.to_string()
+    }
+}
+
+pub fn key<const PARTS: usize>(parts: [String; PARTS]) -> Option<String> {
+    if PARTS < 2 {
+        return parts.into_iter().next();
+    }
+    Some(parts.map(|part| part.replace('\\', "\\\\").replace(':', "\\:")).join(":"))
+}
+
+/// The event's JSON Schemas, if it derives `JsonSchema`.
+#[cfg(feature = "schemars")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __shape {
+    ($event:ty) => {
+        || {
+            use $crate::__private::probe::*;
+            (&Probe::<$event>::NEW).shape()
+        }
+    };
+}
+
+#[cfg(not(feature = "schemars"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __shape {
+    ($event:ty) => {
+        || ::core::option::Option::None
+    };
+}

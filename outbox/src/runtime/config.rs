@@ -1,0 +1,185 @@
+use std::{
+    any::TypeId,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{
+    Next, SubscriberConfig,
+    middleware::Middleware,
+    settings::{Overrides, setters},
+};
+use crate::{
+    Consumer, Context, Failure, Publisher,
+    context::States,
+    inbox::DynConsumer,
+    publisher::DynPublisher,
+    store::{CENTURY, Timing},
+};
+
+/// A relay's settings. The defaults suit production; [`start`](super::start) refuses settings that cannot work.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let config = outbox::runtime::Config::default()
+///     .state(String::from("any value that handlers take as State<String>"))
+///     .handler_timeout(Duration::from_secs(30))
+///     .subscriber("email", |s| s.concurrency(4));
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Config {
+    pub(super) states: States,
+    pub(super) publishers: Vec<(String, Arc<dyn DynPublisher>)>,
+    pub(super) consumers: Vec<(String, Arc<dyn DynConsumer>)>,
+    pub(super) middleware: Vec<Middleware>,
+    pub(super) only: Option<BTreeSet<String>>,
+    pub(super) modules: Option<Vec<String>>,
+    pub(super) ignored: BTreeSet<String>,
+    pub(super) captured: bool,
+    pub(super) poll_interval: Duration,
+    pub(super) lease: Duration,
+    pub(super) shutdown_grace: Duration,
+    pub(super) retention: Duration,
+    pub(super) overrides: Overrides,
+    pub(super) subscribers: BTreeMap<String, SubscriberConfig>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            states: States::default(),
+            publishers: Vec::new(),
+            consumers: Vec::new(),
+            middleware: Vec::new(),
+            only: None,
+            modules: None,
+            ignored: BTreeSet::new(),
+            captured: false,
+            poll_interval: Duration::from_secs(1),
+            lease: Duration::from_secs(30),
+            shutdown_grace: Duration::from_secs(20),
+            retention: Duration::from_secs(7 * 24 * 3600),
+            overrides: Overrides::default(),
+            subscribers: BTreeMap::new(),
+        }
+    }
+}
+
+fn trimmed(names: impl IntoIterator<Item = impl Into<String>>) -> impl Iterator<Item = String> {
+    names.into_iter().map(|name| name.into().trim().to_owned())
+}
+
+impl Config {
+    /// Gives handlers a value to take as [`State<T>`](crate::State). There is one for each type.
+    pub fn state<T: Clone + Send + Sync + 'static>(mut self, state: T) -> Self {
+        self.states.0.insert(TypeId::of::<T>(), Arc::new(state));
+        self
+    }
+
+    /// Adds a publisher, as a subscriber of this name. Its backlog is stored under the name, so keep it.
+    pub fn publisher(mut self, name: impl Into<String>, publisher: impl Publisher) -> Self {
+        self.publishers.push((name.into(), Arc::new(publisher)));
+        self
+    }
+
+    /// Adds a consumer, which runs and stops with the relay. The name is for logs and metrics.
+    pub fn consumer(mut self, name: impl Into<String>, consumer: impl Consumer) -> Self {
+        self.consumers.push((name.into(), Arc::new(consumer)));
+        self
+    }
+
+    /// Wraps every handler call, with its transaction. The first one added is the outermost. See [`Next`].
+    pub fn around<F>(mut self, middleware: impl Fn(Context, Next) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.middleware.push(Arc::new(move |context, next| Box::pin(middleware(context, next))));
+        self
+    }
+
+    /// Runs just these subscribers. The others are still registered, so their messages are kept for other relays.
+    pub fn only(mut self, subscribers: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.only.get_or_insert_default().extend(trimmed(subscribers));
+        self
+    }
+
+    /// Registers just the handlers in or below these modules, such as `"shop::billing"`. Use it where one program has
+    /// several outboxes, each with its own handlers.
+    pub fn modules(mut self, modules: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.modules.get_or_insert_default().extend(trimmed(modules));
+        self
+    }
+
+    /// Lets messages of these names pass without a taker, instead of waiting for one.
+    pub fn ignore(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.ignored.extend(trimmed(names));
+        self
+    }
+
+    /// Declares that change data capture, such as Debezium, publishes the integration events, so that they do not wait
+    /// for a publisher. Its replication slot must exist first.
+    pub fn published_by_cdc(self) -> Self {
+        Self { captured: true, ..self }
+    }
+
+    /// How often an idle relay looks for work that no wake-up announced. Default: 1 second.
+    pub fn poll_interval(self, interval: Duration) -> Self {
+        Self { poll_interval: interval.min(CENTURY), ..self }
+    }
+
+    /// How long after a relay falls silent the others take over its work. Handlers may run longer: leases are
+    /// renewed. Default: 30 seconds.
+    pub fn lease(self, lease: Duration) -> Self {
+        Self { lease: lease.min(CENTURY), ..self }
+    }
+
+    /// How long a shutdown may take. Handlers still running near its end are cancelled, at no cost. Default: 20 seconds.
+    pub fn shutdown_grace(self, grace: Duration) -> Self {
+        Self { shutdown_grace: grace.min(CENTURY), ..self }
+    }
+
+    /// How long delivered messages are kept; `Duration::MAX` keeps them for good. Default: 7 days.
+    pub fn retention(self, retention: Duration) -> Self {
+        Self { retention: retention.min(CENTURY), ..self }
+    }
+
+    setters!();
+
+    /// Changes the settings of one subscriber or publisher.
+    pub fn subscriber(
+        mut self,
+        name: impl Into<String>,
+        set: impl FnOnce(SubscriberConfig) -> SubscriberConfig,
+    ) -> Self {
+        let settings = self.subscribers.entry(name.into()).or_default();
+        *settings = set(std::mem::take(settings));
+        self
+    }
+
+    pub(super) fn settings(&self, subscriber: &str) -> super::settings::Settings {
+        self.subscribers.get(subscriber).cloned().unwrap_or_default().resolve(&self.overrides)
+    }
+
+    pub(super) fn timing(&self) -> Timing {
+        let timeouts = self.subscribers.keys().map(String::as_str).chain([""]);
+        Timing {
+            lease: self.lease,
+            operation: (self.lease / 3).clamp(Duration::from_secs(3), Duration::from_secs(600)),
+            handler: timeouts.map(|name| self.settings(name).handler_timeout).max().unwrap_or_default(),
+        }
+    }
+}
+
+impl std::fmt::Debug for Config {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Config")
+            .field("poll_interval", &self.poll_interval)
+            .field("lease", &self.lease)
+            .field("defaults", &self.settings(""))
+            .field("subscribers", &self.subscribers)
+            .finish_non_exhaustive()
+    }
+}

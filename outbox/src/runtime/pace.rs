@@ -1,0 +1,40 @@
+//! How much work to take: what can be finished soon, judged by how fast the handlers have been.
+
+use std::time::Duration;
+
+/// A relay holds about this much work. Fast handlers get large batches; slow work is left for other relays.
+pub const WINDOW: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Default)]
+pub struct Pace {
+    /// Decaying sums over recent turns.
+    seconds: f64,
+    messages: f64,
+}
+
+impl Pace {
+    pub fn record(&mut self, messages: usize, took: Duration) {
+        self.seconds = self.seconds * 0.9 + took.as_secs_f64();
+        self.messages = self.messages * 0.9 + messages as f64;
+    }
+
+    /// How many messages one lane finishes in a window; 0 until that is known.
+    pub fn per_window(&self) -> usize {
+        (WINDOW.as_secs_f64() * self.messages / self.seconds.max(1e-9)) as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_slow_turn_outweighs_many_fast_ones() {
+        let mut pace = Pace::default();
+        assert_eq!(pace.per_window(), 0);
+        (0..100).for_each(|_| pace.record(1, Duration::from_micros(10)));
+        assert!(pace.per_window() > 20_000);
+        pace.record(1, Duration::from_secs(1));
+        assert_eq!(pace.per_window(), 2);
+    }
+}

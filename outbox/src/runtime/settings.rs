@@ -1,0 +1,138 @@
+//! The settings that can differ between subscribers.
+
+use std::time::Duration;
+
+use super::retry::RetryPolicy;
+use crate::store::CENTURY;
+
+/// One subscriber's settings, given to [`Config::subscriber`](super::Config::subscriber). What is not set here comes
+/// from the [`Config`](super::Config).
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let config = outbox::runtime::Config::default()
+///     .subscriber("email", |s| s.rate_limit(10, Duration::from_secs(1)).max_attempts(5))
+///     .subscriber("ledger", |s| s.hold_on_dead_letter(true));
+/// ```
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct SubscriberConfig {
+    pub(super) overrides: Overrides,
+    pub(super) topics: Option<Vec<String>>,
+    rate_limit: Option<(u32, Duration)>,
+    hold_on_dead_letter: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Overrides {
+    pub concurrency: Option<usize>,
+    pub batch_size: Option<usize>,
+    pub handler_timeout: Option<Duration>,
+    pub max_attempts: Option<u32>,
+    pub retry_backoff: Option<Duration>,
+    pub max_retry_backoff: Option<Duration>,
+    pub retry_jitter: Option<f64>,
+}
+
+/// The setters that `Config` and `SubscriberConfig` share.
+macro_rules! setters {
+    () => {
+        $crate::runtime::settings::setters! {
+            /// How many of a subscriber's lanes run at once in this relay. Default: 32.
+            concurrency: usize,
+            /// The most messages that are routed at once, or held in memory for one subscriber. Default: 4096.
+            batch_size: usize,
+            /// How long a handler or a publisher may take before it is cancelled and retried. Default: 5 minutes.
+            handler_timeout: Duration,
+            /// How many failed attempts make a dead letter. Default: 15.
+            max_attempts: u32,
+            /// The wait after the first failed attempt; it doubles with each further one. Default: 1 second.
+            retry_backoff: Duration,
+            /// The longest wait between attempts. Default: 1 hour.
+            max_retry_backoff: Duration,
+            /// The largest share, from 0 to 1, by which a wait is shortened to spread retries out. Default: 0.5.
+            retry_jitter: f64,
+        }
+    };
+    ($($(#[$doc:meta])* $name:ident: $ty:ty,)+) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, $name: $ty) -> Self {
+            self.overrides.$name = Some($name);
+            self
+        }
+    )+};
+}
+pub(super) use setters;
+
+impl SubscriberConfig {
+    setters!();
+
+    /// For a publisher: the topics that it takes. One that ends in `*` is a prefix. Default: all.
+    pub fn topics(self, topics: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { topics: Some(topics.into_iter().map(|topic| topic.into().trim().to_owned()).collect()), ..self }
+    }
+
+    /// Starts at most this many messages in each period, evenly spaced. The live relays share the limit equally.
+    pub fn rate_limit(self, messages: u32, period: Duration) -> Self {
+        Self { rate_limit: Some((messages, period)), ..self }
+    }
+
+    /// Whether a key's later messages wait until its dead letters are replayed or discarded. Default: they go on.
+    pub fn hold_on_dead_letter(self, hold: bool) -> Self {
+        Self { hold_on_dead_letter: hold, ..self }
+    }
+}
+
+/// A subscriber's settings with the defaults filled in.
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub concurrency: usize,
+    pub batch_size: usize,
+    pub handler_timeout: Duration,
+    pub retry: RetryPolicy,
+    /// The least time between two messages.
+    pub spacing: Option<Duration>,
+    pub hold_on_dead_letter: bool,
+}
+
+impl SubscriberConfig {
+    pub(super) fn resolve(&self, relay: &Overrides) -> Settings {
+        let own = &self.overrides;
+        let duration = |own: Option<Duration>, relay: Option<Duration>, seconds| {
+            own.or(relay).unwrap_or(Duration::from_secs(seconds)).min(CENTURY)
+        };
+        Settings {
+            concurrency: own.concurrency.or(relay.concurrency).unwrap_or(32),
+            batch_size: own.batch_size.or(relay.batch_size).unwrap_or(4096),
+            handler_timeout: duration(own.handler_timeout, relay.handler_timeout, 300),
+            retry: RetryPolicy {
+                max_attempts: own.max_attempts.or(relay.max_attempts).unwrap_or(15),
+                backoff: duration(own.retry_backoff, relay.retry_backoff, 1),
+                max_backoff: duration(own.max_retry_backoff, relay.max_retry_backoff, 3600),
+                jitter: own.retry_jitter.or(relay.retry_jitter).unwrap_or(0.5),
+            },
+            spacing: self.rate_limit.and_then(|(messages, period)| period.min(CENTURY).checked_div(messages)),
+            hold_on_dead_letter: self.hold_on_dead_letter,
+        }
+    }
+
+    /// What cannot work, of the settings given here.
+    pub(super) fn problems(&self, relay: &Overrides) -> impl Iterator<Item = &'static str> + use<> {
+        let (own, longest) = (&self.overrides, self.resolve(relay).retry.max_backoff);
+        let outside = |count: Option<usize>| count.is_some_and(|count| !(1..=100_000).contains(&count));
+        let bad_topic = |topic: &String| topic.is_empty() || topic.strip_suffix('*').unwrap_or(topic).contains('*');
+        let checks = [
+            (outside(own.concurrency), "concurrency must be from 1 to 100000"),
+            (outside(own.batch_size), "batch_size must be from 1 to 100000"),
+            (own.handler_timeout == Some(Duration::ZERO), "handler_timeout must be longer than zero"),
+            (own.max_attempts == Some(0), "max_attempts must be at least 1"),
+            (own.retry_backoff > Some(longest), "retry_backoff is longer than max_retry_backoff: raise that too"),
+            (own.retry_jitter.is_some_and(|share| !(0.0..=1.0).contains(&share)), "retry_jitter must be from 0 to 1"),
+            (self.rate_limit.is_some_and(|(n, period)| n == 0 || period.is_zero()), "rate_limit must be above zero"),
+            (self.topics.as_ref().is_some_and(Vec::is_empty), "topics is empty: leave it out to take every topic"),
+            (self.topics.iter().flatten().any(bad_topic), "a topic filter is a topic, or a prefix followed by one `*`"),
+        ];
+        checks.into_iter().filter_map(|(failed, problem)| failed.then_some(problem))
+    }
+}

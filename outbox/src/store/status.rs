@@ -1,0 +1,74 @@
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+/// How the whole outbox is doing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Every subscriber that has registered and is not retired, by name.
+    pub subscribers: Vec<SubscriberStatus>,
+    /// Messages that are due, and that no relay has routed yet.
+    pub unrouted: u64,
+    /// How long the oldest of those has been due.
+    #[serde(rename = "oldest_unrouted_age_seconds", serialize_with = "seconds")]
+    pub oldest_unrouted_age: Option<Duration>,
+    /// Messages that are not due yet.
+    pub delayed: u64,
+    /// Messages that nobody takes, and those that wait behind them.
+    pub waiting: u64,
+    /// Live relays.
+    pub relays: u64,
+}
+
+/// How one subscriber is doing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SubscriberStatus {
+    /// Its name.
+    pub name: String,
+    /// Its current handlers.
+    pub handlers: Vec<String>,
+    /// Whether an operator has paused it.
+    pub paused: bool,
+    /// Messages that it still owes, replays included.
+    pub pending: u64,
+    /// How long the oldest of those has been due.
+    #[serde(rename = "oldest_pending_age_seconds", serialize_with = "seconds")]
+    pub oldest_pending_age: Option<Duration>,
+    /// Lanes that wait for a retry.
+    pub retrying: u64,
+    /// Lanes that are held by a dead letter, or for want of a handler.
+    pub held: u64,
+    /// Its dead letters.
+    pub dead: u64,
+    /// Live relays that run it.
+    pub relays: u64,
+}
+
+impl Status {
+    /// One subscriber's status.
+    pub fn subscriber(&self, name: &str) -> Option<&SubscriberStatus> {
+        self.subscribers.iter().find(|subscriber| subscriber.name == name)
+    }
+
+    /// Messages still owed, over all subscribers.
+    pub fn pending(&self) -> u64 {
+        self.subscribers.iter().map(|subscriber| subscriber.pending).sum()
+    }
+
+    /// Dead letters, over all subscribers.
+    pub fn dead(&self) -> u64 {
+        self.subscribers.iter().map(|subscriber| subscriber.dead).sum()
+    }
+
+    /// The age of the oldest message that is unrouted or pending.
+    pub fn lag(&self) -> Duration {
+        let pending = self.subscribers.iter().filter_map(|subscriber| subscriber.oldest_pending_age);
+        pending.chain(self.oldest_unrouted_age).max().unwrap_or_default()
+    }
+}
+
+pub fn seconds<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    duration.map(|duration| duration.as_secs_f64()).serialize(serializer)
+}

@@ -1,0 +1,4 @@
+//! Metrics and spans.
+
+pub mod metrics;
+pub mod trace;

@@ -1,0 +1,126 @@
+//! Events, and handlers that do what a [`Probe`] says. A test picks modules, which stand for versions of a program.
+
+use outbox::{Context, DomainEvent, Failure, IntegrationEvent, State, handler};
+use serde::{Deserialize, Serialize};
+
+use crate::Probe;
+
+macro_rules! events {
+    ($($kind:ident $event:ident($($options:tt)*);)*) => {$(
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, $kind)]
+        #[event($($options)*)]
+        pub struct $event {
+            #[event(key)]
+            pub key: String,
+            pub n: u64,
+        }
+
+        impl $event {
+            pub fn new(key: impl ToString, n: u64) -> Self {
+                Self { key: key.to_string(), n }
+            }
+        }
+    )*};
+}
+
+events! {
+    DomainEvent Step(name = "test.step.v1");
+    DomainEvent StepV2(name = "test.step.v2", upcasts = Step);
+    DomainEvent StepV3(name = "test.step.v3", upcasts = StepV2);
+    DomainEvent Other(name = "test.other.v1");
+    DomainEvent Aside(name = "test.aside.v1", optional);
+    IntegrationEvent Shipped(name = "test.shipped.v1", topic = "orders");
+    IntegrationEvent Billed(name = "test.billed.v1", topic = "billing.eu");
+}
+
+impl From<Step> for StepV2 {
+    fn from(Step { key, n }: Step) -> Self {
+        Self { key, n }
+    }
+}
+
+impl From<StepV2> for StepV3 {
+    fn from(StepV2 { key, n }: StepV2) -> Self {
+        Self { key, n }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, DomainEvent)]
+#[event(name = "test.loose.v1")]
+pub struct Loose {
+    pub n: u64,
+}
+
+/// These numbers, on one key.
+pub fn steps(key: &str, numbers: impl IntoIterator<Item = u64>) -> Vec<Step> {
+    numbers.into_iter().map(|n| Step::new(key, n)).collect()
+}
+
+macro_rules! handlers {
+    ($($module:ident: $handler:ident($event:ident), $($option:ident = $value:literal),+;)*) => {$(
+        mod $module {
+            use super::*;
+
+            #[handler($($option = $value),+)]
+            async fn $handler(event: &$event, probe: State<Probe>, ctx: &Context) -> Result<(), Failure> {
+                probe.handle(ctx, event.n).await
+            }
+        }
+    )*};
+}
+
+handlers! {
+    first: first(Step), subscriber = "main";
+    second: second(Step), subscriber = "main";
+    other: other(Other), subscriber = "main";
+    loose: loose(Loose), subscriber = "main";
+    shipped: shipped(Shipped), subscriber = "main";
+    audit: audit(Step), subscriber = "audit";
+    first_v3: first(StepV3), subscriber = "main";
+    first_twin: first(Other), subscriber = "main";
+    renamed: renamed(Step), subscriber = "main", was = "first";
+    moved: moved(Step), subscriber = "audit", was = "main/first";
+    strayed: first(Step), subscriber = "audit";
+}
+
+mod translate {
+    use super::*;
+
+    #[handler(subscriber = "main")]
+    async fn translate(event: &Step, probe: State<Probe>, ctx: &Context) -> Result<Shipped, Failure> {
+        probe.handle(ctx, event.n).await.map(|()| Shipped::new(&event.key, event.n))
+    }
+}
+
+mod twin_event {
+    #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
+    #[event(name = "test.step.v1")]
+    struct Twin;
+}
+
+pub const EFFECTS: &str = "CREATE TABLE effects (n bigint NOT NULL)";
+
+/// For each database, a module of its name with the transactional handler `write`.
+macro_rules! transactional {
+    ($($module:ident: $database:ident),*) => {$(
+        mod $module {
+            use super::*;
+
+            #[handler(subscriber = "main")]
+            async fn write(
+                event: &Step,
+                tx: &mut sqlx::Transaction<'_, sqlx::$database>,
+                probe: State<Probe>,
+                ctx: &Context,
+            ) -> Result<Billed, Failure> {
+                let insert = || sqlx::raw_sql(sqlx::AssertSqlSafe(format!("INSERT INTO effects VALUES ({})", event.n)));
+                insert().execute(&mut **tx).await?;
+                if let Some(sql) = ctx.headers().get("swallow").filter(|_| ctx.attempt() == 1) {
+                    let _ = sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&mut **tx).await;
+                }
+                probe.handle(ctx, event.n).await.map(|()| Billed::new(&event.key, event.n))
+            }
+        }
+    )*};
+}
+transactional!(postgres: Postgres, mysql: MySql, sqlite: Sqlite);

@@ -1,0 +1,51 @@
+use std::{os::unix::fs::PermissionsExt, path::Path, process::Command};
+
+/// A server of a test's own, which it may restart.
+pub struct Server {
+    name: &'static str,
+    options: String,
+    folder: tempfile::TempDir,
+    pub url: String,
+}
+
+impl Server {
+    pub async fn start(name: &'static str) -> Self {
+        Self::with_options(name, "").await
+    }
+
+    pub async fn with_options(name: &'static str, options: &str) -> Self {
+        let folder = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap();
+        let mut server = Self { name, options: options.into(), folder, url: String::new() };
+        server.url = server.run("start").await;
+        server
+    }
+
+    /// The shared server of this name, which `scripts/test` starts.
+    pub fn shared(name: &str) -> String {
+        let variable = format!("OUTBOX_TEST_{}", name.to_uppercase());
+        std::env::var(&variable).unwrap_or_else(|_| panic!("{variable} is not set: run scripts/test"))
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Runs `start`, `stop` or `crash`.
+    pub async fn run(&self, verb: &str) -> String {
+        let output = tokio::process::Command::from(self.command(verb)).output().await.unwrap();
+        assert!(output.status.success(), "{verb} {}: {}", self.name, String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().into()
+    }
+
+    fn command(&self, verb: &str) -> Command {
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/server"));
+        command.args([verb, self.name]).arg(self.folder()).env("SERVER_OPTIONS", &self.options);
+        command
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.command("crash").status();
+    }
+}
