@@ -4,11 +4,12 @@ mod database;
 pub mod handlers;
 mod logs;
 mod probe;
+pub mod process;
 mod proxy;
 mod server;
 mod wait;
 
-pub use database::{AnyOutbox, Db, Kind, Tx};
+pub use database::{AnyOutbox, Db, Kind, Scratch, Tx};
 pub use logs::Logs;
 pub use probe::{Call, Gate, Probe};
 pub use proxy::Proxy;
@@ -47,4 +48,3 @@ macro_rules! databases {
         fn mysql() { $crate::run($crate::Kind::MySql, super::$test) }
     };
 }
-pub use database::Scratch;

@@ -146,6 +146,14 @@ impl Probe {
         until(&format!("{handler} has started {count}"), async || self.tried(handler).len() >= count).await;
     }
 
+    /// Whether a subscriber never went back to a lower number of this key.
+    pub fn started_in_order(&self, subscriber: &str, key: &str) -> bool {
+        self.numbers(|call| {
+            call.key == key && call.context.as_ref().is_some_and(|ours| ours.subscriber() == subscriber)
+        })
+        .is_sorted()
+    }
+
     /// Whether one subscriber ever ran one key twice at once.
     pub fn overlapped(&self) -> bool {
         self.overlapped.load(Relaxed)

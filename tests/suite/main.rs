@@ -1,1 +1,68 @@
+//! The conformance suite. Each test is written once, and runs on every database that it concerns.
 
+mod admin;
+mod backlog;
+mod chaos;
+mod dead_letters;
+mod delivery;
+mod deploys;
+mod inbox;
+mod leases;
+mod outages;
+mod processes;
+mod retention;
+mod schema;
+mod start;
+mod transactions;
+mod waiting;
+mod writing;
+
+/// What every file here uses.
+mod prelude {
+    pub use std::time::Duration;
+
+    pub use outbox::{Envelope, Error, Events, Failure, Incoming, Receipt, Uuid};
+    pub use outbox_sqlx::admin::{Filter, LaneState};
+    pub use outbox_tests::{Db, Gate, Kind, Logs, Probe, databases, handlers::*, map_outbox, ms, until, with_outbox};
+
+    pub const HOUR: Duration = Duration::from_secs(3600);
+
+    pub fn range(end: u64) -> Vec<u64> {
+        (0..end).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_mentions(text: impl ToString, parts: &[&str]) {
+        let text = text.to_string();
+        assert!(parts.iter().all(|part| text.contains(part)), "expected {parts:?} in: {text}");
+    }
+
+    pub async fn until_dead(db: &Db, count: u64) -> Vec<outbox_sqlx::admin::DeadLetter> {
+        until("there are dead letters", async || db.status().await.unwrap().dead() == count).await;
+        db.dead_letters(&Filter::all(), 100).await.unwrap()
+    }
+
+    pub async fn until_waiting(db: &Db, count: u64) {
+        until("messages wait", async || db.status().await.is_ok_and(|now| (now.waiting, now.unrouted) == (count, 0)))
+            .await;
+    }
+
+    pub async fn until_stuck(db: &Db, state: LaneState) -> outbox_sqlx::admin::LaneReport {
+        let mut found = None;
+        until("a lane is stuck", async || {
+            found = db.lanes(&Filter::all(), 100).await.unwrap().into_iter().find(|lane| lane.state == state);
+            found.is_some()
+        })
+        .await;
+        found.unwrap()
+    }
+
+    /// Registers these modules' handlers, and routes for them, without running them.
+    pub async fn only_routing(db: &Db, modules: &[&str]) -> outbox::runtime::Relay {
+        db.start(Probe::ok().config(modules).only([""; 0])).await
+    }
+
+    pub async fn until_routed(db: &Db) {
+        until("all is routed", async || db.count("outbox WHERE deliver_at IS NULL").await == 0).await;
+    }
+}

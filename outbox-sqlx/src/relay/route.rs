@@ -57,7 +57,7 @@ impl Relay {
         if before.rescan.is_none() {
             self.floors.routed(last, complete, settled);
         }
-        (routed.count, routed.more) = (count, !complete || before.rescan.is_some());
+        (routed.count, routed.more, routed.untaken) = (count, !complete || before.rescan.is_some(), plan.untaken);
         Ok(Some(routed))
     }
 

@@ -1,6 +1,6 @@
 //! Route: the task that watches the database, moves new messages into lanes, and tells workers when theirs are due.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout};
 
@@ -18,6 +18,8 @@ struct Router {
     shared: Arc<Shared>,
     pause: Duration,
     looked: Instant,
+    /// Names that have been warned about.
+    untaken: HashSet<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -29,7 +31,8 @@ enum Step {
 }
 
 pub async fn run(shared: Arc<Shared>) {
-    let mut router = Router { shared: shared.clone(), pause: FIRST_LOOK, looked: Instant::now() };
+    let mut router =
+        Router { shared: shared.clone(), pause: FIRST_LOOK, looked: Instant::now(), untaken: HashSet::new() };
     let (mut step, mut failures) = (Step::Look, 0);
     while !shared.stop.is_cancelled() {
         let outcome = match step {
@@ -84,6 +87,12 @@ impl Router {
             self.pause = self.pause.clamp(2 * FIRST_LOOK, 25 * FIRST_LOOK);
             return Ok(Step::Wait(Duration::MAX));
         };
+        // A producer can invent any number of names.
+        for event in routed.untaken.into_iter().take(1000_usize.saturating_sub(self.untaken.len())) {
+            if self.untaken.insert(event.clone()) {
+                tracing::warn!(name: "outbox.waiting", event, "nobody takes this event; it waits for a handler or a publisher");
+            }
+        }
         let (workers, mut claims) = (self.workers(), routed.claims);
         for worker in &workers {
             let ours = claims.extract_if(.., |claim| claim.lane.id.subscriber == worker.name).collect();

@@ -155,6 +155,8 @@ pub struct Routed {
     pub claims: Vec<Claim>,
     /// Subscribers that got work which is not in `claims`.
     pub unclaimed: Vec<Arc<str>>,
+    /// The names that found no taker.
+    pub untaken: std::collections::BTreeSet<String>,
 }
 
 /// A leased lane with its next messages.

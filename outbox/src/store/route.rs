@@ -1,7 +1,7 @@
 //! Route: the decision of where each message of a batch goes.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -74,6 +74,8 @@ pub struct RoutePlan {
     pub next_position: i64,
     /// Whether any of the batch blocks its key.
     pub blocks: bool,
+    /// The names that found no taker.
+    pub untaken: BTreeSet<String>,
 }
 
 /// What is the same for all messages of one name and topic.
@@ -108,6 +110,9 @@ impl RoutePlan {
             };
             let blocks = waits == Some(Wait::Blocking) && lane.is_some();
             plan.blocks |= blocks;
+            if waits.is_some() && takers.best != Interest::Takes && !plan.untaken.contains(&message.name) {
+                plan.untaken.insert(message.name.clone());
+            }
             blocked.extend(lane.filter(|_| blocks));
             let (position, lane) = match waits {
                 Some(_) if *origin < 0 => (*origin, lane.unwrap_or(0)),
@@ -121,7 +126,7 @@ impl RoutePlan {
                 lanes.entry((lane, subscriber)).or_default().push(index);
             }
             routed.push(position);
-            if position != *origin || blocks != flags.blocks {
+            if *origin > 0 || position != *origin || blocks != flags.blocks {
                 plan.placements.push(Placement { origin: *origin, position, lane, flags: Flags { optional, blocks } });
             }
         }

@@ -14,7 +14,8 @@ fn plan(topology: &Topology, messages: impl IntoIterator<Item = Message>, offers
         size: 0,
         body: Body::Loaded,
     };
-    let batch = (1..).zip(messages).map(|(seq, message)| Unrouted::new(seq, Flags::default(), stored(message)));
+    // Sequence numbers and positions may coincide.
+    let batch = (10..).zip(messages).map(|(seq, message)| Unrouted::new(seq, Flags::default(), stored(message)));
     RoutePlan::new(topology, batch.collect(), HashSet::new(), 10, offers)
 }
 

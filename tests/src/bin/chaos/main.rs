@@ -1,0 +1,63 @@
+//! The chaos suite: producers and relays as processes, faults from a seed, and a checker that trusts only the business
+//! tables and the handlers' journal.
+
+mod check;
+mod faults;
+mod producer;
+mod relay;
+
+use clap::Parser;
+use outbox_tests::{Db, Kind, Scratch, Server, ms, process::Journal, until};
+
+#[derive(Parser)]
+struct Options {
+    /// postgres, mysql or sqlite
+    #[arg(long, default_value = "postgres", value_parser = |name: &str| Kind::named(name).ok_or("no such database"))]
+    database: Kind,
+    /// The run lasts until at least this many have committed
+    #[arg(long, default_value_t = 20_000)]
+    messages: i64,
+    /// ... and at least this many faults were made. With 0, nothing may be delivered twice
+    #[arg(long, default_value_t = 30)]
+    faults: u32,
+    #[arg(long, default_value_t = fastrand::u64(..1_000_000))]
+    seed: u64,
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> anyhow::Result<()> {
+    match std::env::var("ROLE").as_deref() {
+        Ok("producer") => producer::run().await,
+        Ok(_) => relay::run().await,
+        Err(_) => conduct(Options::parse()).await,
+    }
+}
+
+async fn conduct(Options { database: kind, messages, faults, seed }: Options) -> anyhow::Result<()> {
+    println!("{}, seed {seed}", kind.name());
+    let server = if kind == Kind::Sqlite { None } else { Some(Server::start(kind.name()).await) };
+    let scratch = Scratch::create(kind, server.as_ref().map_or("", |server| &server.url)).await;
+    let (db, journal) = (Db::connect(&scratch.url).await, Journal::default());
+    db.migrate().await?;
+    producer::create_tables(&db).await;
+
+    let mut cast = faults::Cast::start(&db, server.as_ref(), &journal, seed, faults > 0).await;
+    let committed =
+        async || db.try_sql("SELECT sum(version) FROM accounts").await.map_or(0, |rows| rows[0][0].parse().unwrap());
+    while cast.faults() < faults || committed().await < messages {
+        if faults > 0 { cast.strike().await } else { tokio::time::sleep(ms(50)).await }
+    }
+    cast.stop_producers().await;
+    until("all is delivered", async || {
+        cast.revive().await;
+        db.count("outbox").await + db.count("outbox_lanes").await + db.count("outbox").await == 0
+    })
+    .await;
+    let made = cast.stop().await;
+
+    let report = check::Report::new(&db, &journal).await?;
+    made.iter().for_each(|(fault, count)| println!("{fault:<44} {count:>9}"));
+    print!("{report}");
+    anyhow::ensure!(report.is_clean(faults > 0), "a promise was broken: repeat it with --seed {seed}");
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! Handlers that note each start and end, and sometimes fail, panic or hang.
+
+use std::fmt;
+
+use outbox::{DomainEvent, Failure, IntegrationEvent, Message, Publisher, handler, runtime::Config};
+use outbox_tests::{Kind, ms, process, process::setting};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Entry {
+    pub uid: u64,
+    pub account: u64,
+    pub version: u64,
+}
+
+impl Entry {
+    pub fn is_payment(&self) -> bool {
+        self.uid.is_multiple_of(16)
+    }
+
+    pub fn is_echoed(&self) -> bool {
+        self.uid % 4 == 1
+    }
+}
+
+/// As a key.
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.account.fmt(f)
+    }
+}
+
+#[derive(Serialize, Deserialize, DomainEvent)]
+#[event(name = "chaos.noted.v1")]
+pub struct Noted(#[event(key)] pub Entry);
+
+#[derive(Serialize, Deserialize, DomainEvent)]
+#[event(name = "chaos.paid.v1")]
+pub struct Paid(#[event(key)] pub Entry);
+
+#[derive(Serialize, Deserialize, IntegrationEvent)]
+#[event(name = "chaos.echoed.v1", topic = "echoed")]
+struct Echoed(#[event(key)] Entry);
+
+#[derive(Serialize, Deserialize, IntegrationEvent)]
+#[event(name = "chaos.booked.v1", topic = "booked")]
+struct Booked(#[event(key)] Entry);
+
+/// Notes `start|done|failed stream process account uid message`.
+async fn work(stream: &str, entry: Entry, message: &Message) -> Result<(), Failure> {
+    struct Ending(String, &'static str);
+    impl Drop for Ending {
+        fn drop(&mut self) {
+            process::note(format_args!("{} {}", self.1, self.0));
+        }
+    }
+    let mut ending =
+        Ending(format!("{stream} {} {} {} {}", std::process::id(), entry.account, entry.uid, message.id()), "failed");
+    process::note(format_args!("start {}", ending.0));
+    match fastrand::u32(..20_000) {
+        0 => std::future::pending().await,
+        1..10 => std::panic::resume_unwind(Box::new("by chance")),
+        10..50 => return Err("by chance".into()),
+        50..500 => tokio::time::sleep(ms(fastrand::u64(..20))).await,
+        _ => tokio::task::yield_now().await,
+    }
+    ending.1 = "done";
+    Ok(())
+}
+
+mod plain {
+    use super::*;
+
+    #[handler(subscriber = "plain")]
+    async fn echo(Noted(entry): &Noted) -> Result<Option<Echoed>, Failure> {
+        Ok(entry.is_echoed().then_some(Echoed(*entry)))
+    }
+
+    #[handler(subscriber = "plain")]
+    async fn noted(event: &Noted, ctx: &outbox::Context) -> Result<(), Failure> {
+        work("plain", event.0, ctx.message()).await
+    }
+
+    #[handler(subscriber = "plain")]
+    async fn paid(event: &Paid, ctx: &outbox::Context) -> Result<(), Failure> {
+        work("plain", event.0, ctx.message()).await
+    }
+}
+
+macro_rules! ledgers {
+    ($($module:ident: $database:ident),*) => {$(
+        mod $module {
+            use super::*;
+
+            #[handler(subscriber = "ledger")]
+            async fn book(event: &Paid, tx: &mut sqlx::Transaction<'_, sqlx::$database>, ctx: &outbox::Context) -> Result<Booked, Failure> {
+                let insert = format!("INSERT INTO effects VALUES ({})", event.0.uid);
+                sqlx::raw_sql(sqlx::AssertSqlSafe(insert)).execute(&mut **tx).await?;
+                work("ledger", event.0, ctx.message()).await.map(|()| Booked(event.0))
+            }
+        }
+    )*};
+}
+ledgers!(postgres: Postgres, mysql: MySql, sqlite: Sqlite);
+
+struct Broker;
+
+impl Publisher for Broker {
+    async fn publish(&self, message: &Message) -> Result<(), Failure> {
+        work(message.topic(), serde_json::from_slice(message.payload())?, message).await
+    }
+}
+
+pub async fn run() -> anyhow::Result<()> {
+    fastrand::seed(setting("SEED").parse()?);
+    let kind = Kind::named(&setting("DATABASE_URL")).unwrap();
+    let config = Config::default()
+        .modules(["plain", kind.name()].map(|module| format!("{}::{module}", module_path!())))
+        .publisher("broker", Broker)
+        .lease(ms(setting("LEASE_MS").parse()?))
+        .handler_timeout(ms(setting("LEASE_MS").parse::<u64>()? / 3))
+        .poll_interval(ms(100))
+        .retry_backoff(ms(10))
+        .max_retry_backoff(ms(200))
+        .max_attempts(1000)
+        .retention(ms(5000));
+    process::serve(config).await
+}

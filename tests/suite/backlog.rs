@@ -1,0 +1,59 @@
+//! What is stuck costs other keys nothing. These count rows; the benchmark takes the times.
+
+use crate::prelude::*;
+
+databases!(other_keys_pass_whatever_is_stuck);
+databases!([postgres]: statements_read_about_a_batch_whatever_the_statistics);
+
+const STUCK: usize = 20_000;
+
+/// Leaves messages behind a failing key, delayed, waiting, and for a stopped subscriber.
+async fn pile_up(db: &Db) -> (Probe, outbox::runtime::Relay) {
+    only_routing(db, &["audit"]).await.shutdown().await.unwrap();
+    let probe = Probe::failing(|call| (call.key == "bad").then(|| Failure::retry_after(HOUR, "later")));
+    let relay = db.start(probe.config(&["first"]).poll_interval(ms(1000))).await;
+    db.send(Step::new("warm", 0)).await;
+    probe.finished("first", 1).await;
+    db.send(steps("bad", 0..STUCK as u64)).await;
+    db.send(Envelope::new(steps("later", 0..STUCK as u64)).delay(HOUR)).await;
+    db.send((0..STUCK).map(|key| Other::new(key, 0)).collect::<Vec<_>>()).await;
+    until_waiting(db, STUCK as u64).await;
+    (probe, relay)
+}
+
+async fn other_keys_pass_whatever_is_stuck(db: Db) {
+    let (probe, _relay) = pile_up(&db).await;
+    db.send(steps("good", 0..100)).await;
+    probe.finished("first", 101).await;
+    let status = db.status().await.unwrap();
+    assert_eq!((status.delayed, status.subscribers[0].pending), (STUCK as u64, STUCK as u64 + 101));
+    assert_eq!(probe.tried("first").len(), 102);
+}
+
+async fn statements_read_about_a_batch_whatever_the_statistics(db: Db) {
+    for table in ["outbox", "outbox_messages", "outbox_lanes"] {
+        db.sql(&format!("ALTER TABLE {table} SET (autovacuum_enabled = off); ANALYZE {table}")).await;
+    }
+    let filler = Db::connect(&db.url).await;
+    pile_up(&filler).await.1.shutdown().await.unwrap();
+    // A connection reports what it read when it ends.
+    let rows_read = async |ended: Db| {
+        ended.close().await;
+        let others = "pg_stat_activity WHERE datname = current_database() AND application_name <> 'meter'";
+        let meter = Db::connect(&format!("{}?application_name=meter", db.url)).await;
+        until("they have ended", async || meter.count(others).await == 0).await;
+        meter.ints("SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_user_tables").await[0]
+    };
+    db.close().await;
+    let before = rows_read(filler).await;
+    let (worker, probe) = (Db::connect(&db.url).await, Probe::ok());
+    let relay = worker.start(probe.config(&["first"]).poll_interval(HOUR)).await;
+    for n in 0..50 {
+        worker.send(steps(&format!("key {n}"), 0..10)).await;
+        probe.finished("first", n * 10 + 10).await;
+    }
+    relay.shutdown().await.unwrap();
+    // One reading of the gauges counts what is delayed and waiting. A scan in each round would be fifty times that.
+    let read = rows_read(worker).await - before;
+    assert!(read < 4 * STUCK as i64, "{read} rows were read");
+}

@@ -1,0 +1,148 @@
+//! Giving up, and trying again.
+
+use crate::prelude::*;
+
+databases!(
+    a_dead_letter_lets_its_lane_go_on_and_replays_what_failed,
+    hold_on_dead_letter_holds_until_replay_or_discard,
+    an_undecodable_row_keeps_its_bytes,
+    a_replay_never_runs_beside_its_key,
+    a_failed_replay_is_dead_again,
+    dead_letters_are_paged_filtered_and_grouped,
+);
+
+fn permanent(select: impl Fn(&outbox_tests::Call) -> bool) -> impl Fn(&outbox_tests::Call) -> Option<Failure> {
+    move |call| select(call).then(|| Failure::permanent(format!("No Way {}", call.n % 2)))
+}
+
+async fn a_dead_letter_lets_its_lane_go_on_and_replays_what_failed(db: Db) {
+    let gate = Gate::default();
+    let probe = gate.mends(permanent(|call| call.handler == "second" && call.n < 3));
+    let _relay = db.start(probe.config(&["first", "second"])).await;
+    let ids = db.send(steps("a", 0..4)).await;
+    let letter = until_dead(&db, 3).await.remove(0);
+    assert_eq!(
+        (letter.id, &*letter.handler, letter.attempts, letter.done),
+        (ids[0], "second", 1, vec!["first".into()])
+    );
+    gate.open();
+    assert_eq!(db.replay(&Filter::all().id(ids[1])).await.unwrap(), 1);
+    db.drained().await;
+    assert_eq!(db.replay(&Filter::all()).await.unwrap(), 2);
+    db.drained().await;
+    assert_eq!([probe.tried("first"), probe.done("second")], [[0, 1, 2, 3], [3, 1, 0, 2]]);
+    assert_eq!((db.replay(&Filter::all()).await.unwrap(), db.count("outbox_dead_letters").await), (0, 0));
+}
+
+async fn hold_on_dead_letter_holds_until_replay_or_discard(db: Db) {
+    let gate = Gate::default();
+    let probe = gate.mends(permanent(|call| call.n == 1 || call.n == 3));
+    let _relay = db.start(probe.config(&["first"]).subscriber("main", |s| s.hold_on_dead_letter(true))).await;
+    let ids = db.send(steps("a", 0..3)).await;
+    assert_eq!(until_stuck(&db, LaneState::Held).await.id, ids[1]);
+    db.send((steps("a", 3..5), Step::new("b", 10))).await;
+    assert_eq!(probe.finished("first", 2).await, [0, 10]);
+    assert_eq!(db.status().await.unwrap().subscribers[0].held, 1);
+    db.discard(&Filter::all()).await.unwrap();
+    probe.finished("first", 3).await;
+    until_dead(&db, 1).await;
+    gate.open();
+    db.replay(&Filter::all()).await.unwrap();
+    db.drained().await;
+    assert_eq!(probe.done_for("first", "a"), [0, 2, 3, 4]);
+}
+
+async fn an_undecodable_row_keeps_its_bytes(db: Db) {
+    let probe = Probe::ok();
+    let row = |headers, payload| format!("('test.step.v1', 'a', '{headers}', '{payload}')");
+    let rows = [
+        row("{}", r#"{"key":"a","n":1}"#),
+        row("{}", r#"{"n": "x"}"#),
+        row("[1]", "{}"),
+        row("{}", r#"{"key":"a","n":2}"#),
+    ];
+    db.sql(&format!("INSERT INTO outbox (event_type, aggregate_id, headers, payload) VALUES {}", rows.join(","))).await;
+    let _relay = db.start(probe.config(&["first"])).await;
+    let dead = until_dead(&db, 2).await;
+    assert_eq!(probe.finished("first", 2).await, [1, 2]);
+    assert_mentions(&dead[0].error, &["cannot decode test.step.v1", "invalid type"]);
+    assert_mentions(&dead[1].error, &["headers are not a JSON object"]);
+    assert_eq!(db.message(dead[0].id).await.unwrap().message.payload(), br#"{"n": "x"}"#);
+    let mended = db.kind.pick(
+        "'{\"key\":\"a\",\"n\":3}'",
+        "'{\"key\":\"a\",\"n\":3}'",
+        "CAST('{\"key\":\"a\",\"n\":3}' AS BLOB)",
+    );
+    db.sql(&format!("UPDATE outbox_messages SET payload = {mended} WHERE id = '{}'", dead[0].id)).await;
+    db.replay(&Filter::all().id(dead[0].id)).await.unwrap();
+    assert_eq!(probe.finished("first", 3).await, [1, 2, 3]);
+}
+
+async fn a_replay_never_runs_beside_its_key(db: Db) {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let probe = Probe::new(move |call| {
+        let gate = held.clone();
+        async move {
+            match (call.n, call.repeats) {
+                (0, 0) => Err(Failure::permanent("no")),
+                (1, _) => Ok(gate.opened().await),
+                _ => Ok(()),
+            }
+        }
+    });
+    let _relays = [db.start(probe.config(&["first"])).await, db.start(probe.config(&["first"])).await];
+    db.send(Step::new("a", 0)).await;
+    until_dead(&db, 1).await;
+    db.send(Step::new("a", 1)).await;
+    probe.started("first", 2).await;
+    assert_eq!(db.replay(&Filter::all()).await.unwrap(), 1);
+    db.send(Step::new("b", 2)).await;
+    assert_eq!(probe.finished("first", 1).await, [2]);
+    gate.open();
+    db.drained().await;
+    assert_eq!((probe.done("first"), probe.overlapped()), (vec![1, 2, 0], false));
+}
+
+async fn a_failed_replay_is_dead_again(db: Db) {
+    let probe = Probe::failing(|call| (call.n == 0).then(|| format!("try {}", call.repeats).into()));
+    let _relay = db.start(probe.config(&["first"]).max_attempts(2)).await;
+    db.send(Step::new("a", 0)).await;
+    until_dead(&db, 1).await;
+    db.replay(&Filter::all()).await.unwrap();
+    db.send(Step::new("a", 1)).await;
+    db.drained().await;
+    assert_eq!((&*until_dead(&db, 1).await[0].error, probe.done("first")), ("try 3", vec![1]));
+}
+
+async fn dead_letters_are_paged_filtered_and_grouped(db: Db) {
+    let probe = Probe::failing(permanent(|_| true));
+    let relay = db.start(probe.config(&["first", "audit"])).await;
+    db.send((0..601).map(|n| Step::new(n % 10, n)).collect::<Vec<_>>()).await;
+    until_dead(&db, 1202).await;
+    relay.shutdown().await.unwrap();
+    let (mut seen, mut cursor) = (std::collections::HashSet::new(), None);
+    while let page @ [.., last] = &*db.dead_letters_after(&Filter::all(), cursor.as_ref(), 333).await.unwrap() {
+        assert!(page.iter().all(|letter| seen.insert((letter.id, letter.subscriber.clone()))));
+        cursor = Some(last.cursor.to_string().parse().unwrap());
+    }
+    assert_eq!(seen.len(), 1202);
+    let all = Filter::all;
+    for (filter, count) in [
+        (all().subscriber(" audit "), 601),
+        (all().handler("first").key("3"), 60),
+        (all().handler("firs"), 0),
+        (all().error("no way 1").event("test.step.v1"), 600),
+        (all().error("%"), 0),
+        (all().exact_error("No Way 0"), 602),
+        (all().key("\0"), 0),
+    ] {
+        assert_eq!(db.count_dead_letters(&filter).await.unwrap(), count, "{filter:?}");
+    }
+    let groups = db.dead_letter_groups(&all(), 10).await.unwrap();
+    assert_eq!(groups.iter().map(|group| group.count).collect::<Vec<_>>(), [301, 301, 300, 300]);
+    assert_eq!(db.discard(&all().key("3")).await.unwrap(), 120);
+    assert_eq!(db.replay(&all()).await.unwrap(), 1082);
+    let status = db.status().await.unwrap();
+    assert_eq!((status.dead(), status.pending()), (0, 1082));
+}

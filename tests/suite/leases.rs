@@ -1,0 +1,137 @@
+//! Renewal and fencing.
+
+use std::sync::mpsc;
+
+use outbox::runtime::Config;
+use parking_lot::Mutex;
+
+use crate::prelude::*;
+
+databases!(
+    a_handler_may_outlast_its_lease,
+    handlers_cannot_starve_the_renewals,
+    a_thawed_relays_success_changes_nothing,
+    a_thawed_relays_failure_changes_nothing,
+    one_refused_row_does_not_hold_up_its_group,
+);
+databases!([postgres, mysql]: a_frozen_relay_loses_its_locks);
+
+const LEASE: Duration = ms(1500);
+
+async fn a_handler_may_outlast_its_lease(db: Db) {
+    let probe = Probe::new(async |_| Ok(tokio::time::sleep(LEASE * 5).await));
+    let config = || probe.config(&["first"]).lease(LEASE);
+    let _relays = [db.start(config()).await, db.start(config()).await];
+    db.send(Step::new("a", 1)).await;
+    assert_eq!(until_stuck(&db, LaneState::Slow).await.handler, "first");
+    db.drained().await;
+    assert_eq!(probe.tried("first"), [1]);
+}
+
+async fn handlers_cannot_starve_the_renewals(db: Db) {
+    let small = Db::with_connections(&db.url, 2).await;
+    let pool = small.clone();
+    let probe = Probe::new(move |_| {
+        let pool = pool.clone();
+        async move {
+            with_outbox!(pool, outbox => {
+                let _held = outbox.pool().acquire().await?;
+                Ok(tokio::time::sleep(LEASE * 2).await)
+            })
+        }
+    });
+    let _relay = small.start(probe.config(&["first"]).lease(LEASE)).await;
+    db.send([Step::new("a", 1), Step::new("b", 2)]).await;
+    db.drained().await;
+    assert_eq!((probe.tried("first").len(), Logs::named("outbox.lease_lost")), (2, vec![]));
+}
+
+/// A relay on a thread of its own, which its handler of message 1 blocks, as a paused process would be.
+struct Frozen {
+    probe: Probe,
+    thaw: mpsc::Sender<Result<(), Failure>>,
+    stop: Gate,
+    ended: tokio::task::JoinHandle<()>,
+}
+
+impl Frozen {
+    fn start(db: &Db, config: impl FnOnce(&Probe) -> Config) -> Self {
+        let (thaw, thawed) = mpsc::channel::<Result<(), Failure>>();
+        let thawed = Mutex::new(thawed);
+        let probe = Probe::failing(move |call| (call.n == 1).then(|| thawed.lock().recv().unwrap().err()).flatten());
+        let (config, stop, url, logs) = (config(&probe).lease(LEASE), Gate::default(), db.url.clone(), Logs::current());
+        let stopped = stop.clone();
+        let ended = tokio::task::spawn_blocking(move || {
+            logs.attach();
+            tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+                let relay = Db::connect(&url).await.start(config).await;
+                stopped.opened().await;
+                relay.shutdown().await.unwrap();
+            });
+        });
+        Self { probe, thaw, stop, ended }
+    }
+
+    async fn thaw(self, outcome: Result<(), Failure>) -> Probe {
+        self.thaw.send(outcome).unwrap();
+        until("it notices", async || !Logs::named("outbox.lease_lost").is_empty()).await;
+        self.stop.open();
+        self.ended.await.unwrap();
+        self.probe
+    }
+}
+
+async fn thaws_with(db: Db, outcome: Result<(), Failure>) {
+    let (gate, broker) = (Gate::default(), Probe::ok());
+    db.send(steps("a", 1..=3)).await;
+    let frozen = Frozen::start(&db, |probe| probe.config(&["translate"]));
+    frozen.probe.started("translate", 1).await;
+    let probe = gate.holds(|call| call.n == 4);
+    let _relay = db.start(probe.config(&["translate"]).publisher("broker", broker.clone())).await;
+    broker.finished("publish", 3).await;
+    // The lane is leased again when the late write comes.
+    db.send(Step::new("a", 4)).await;
+    probe.started("translate", 4).await;
+    assert_eq!(frozen.thaw(outcome).await.tried("translate"), [1], "it must not go on delivering");
+    gate.open();
+    db.drained().await;
+    assert_eq!([probe.tried("translate"), broker.tried("publish")], [[1, 2, 3, 4], [1, 2, 3, 4]]);
+    assert_eq!(db.status().await.unwrap().dead(), 0);
+}
+
+async fn a_thawed_relays_success_changes_nothing(db: Db) {
+    thaws_with(db, Ok(())).await;
+}
+
+async fn a_thawed_relays_failure_changes_nothing(db: Db) {
+    thaws_with(db, Err(Failure::permanent("late"))).await;
+}
+
+async fn a_frozen_relay_loses_its_locks(db: Db) {
+    db.sql(EFFECTS).await;
+    db.send(steps("a", 1..=2)).await;
+    let config = |probe: &Probe| probe.config(&[db.kind.name()]).ignore(["test.billed.v1"]).handler_timeout(HOUR);
+    let frozen = Frozen::start(&db, config);
+    frozen.probe.started("write", 1).await;
+    let _relay = db.start(config(&Probe::ok()).lease(LEASE)).await;
+    db.drained().await;
+    frozen.thaw(Ok(())).await;
+    assert_eq!(db.ints("SELECT n FROM effects ORDER BY n").await, [1, 2]);
+}
+
+async fn one_refused_row_does_not_hold_up_its_group(db: Db) {
+    let refused = "NEW.topic = 'orders' AND NEW.aggregate_id = 'bad'";
+    db.sql(&db.kind.pick(
+        format!("ALTER TABLE outbox ADD CHECK (NOT ({}) OR topic IS NULL)", refused.replace("NEW.", "")),
+        format!("ALTER TABLE outbox ADD CHECK (NOT ({}) OR topic IS NULL)", refused.replace("NEW.", "")),
+        format!("CREATE TRIGGER no BEFORE INSERT ON outbox WHEN {refused} BEGIN SELECT raise(ABORT, 'no'); END"),
+    ))
+    .await;
+    db.send(["a", "bad", "b"].map(|key| Step::new(key, 1))).await;
+    let probe = Probe::ok();
+    let _relay = db.start(probe.config(&["translate"]).publisher("broker", probe.clone())).await;
+    probe.finished("publish", 2).await;
+    let lane = until_stuck(&db, LaneState::Retrying).await;
+    assert_mentions(format!("{:?} {}", lane.key, lane.error), &["bad", "could not be recorded"]);
+    assert_mentions(&Logs::named("outbox.write_failed")[0], &["settle"]);
+}

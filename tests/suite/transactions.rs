@@ -1,0 +1,82 @@
+//! Transactional handlers: their effects and their events happen once.
+
+use crate::prelude::*;
+
+databases!(
+    a_failed_handler_leaves_nothing,
+    a_recorded_effect_is_not_repeated_after_a_crash,
+    a_swallowed_rollback_does_not_count_as_success,
+    returned_events_keep_their_order_across_kinds_of_handler,
+    a_timeout_frees_the_transaction,
+);
+databases!([postgres]: a_swallowed_error_does_not_count_as_success);
+
+async fn a_failed_handler_leaves_nothing(db: Db) {
+    db.sql(EFFECTS).await;
+    let probe = Probe::failing(|call| match (&*call.handler, call.attempt()) {
+        ("write", 1) => Some("no".into()),
+        ("write", 2) => panic!("boom"),
+        _ => None,
+    });
+    let _relay = db.start(probe.config(&[db.kind.name()]).publisher("broker", probe.clone())).await;
+    db.send((0..20).map(|n| Step::new(n % 5, n)).collect::<Vec<_>>()).await;
+    db.drained().await;
+    assert_eq!(db.ints("SELECT n FROM effects ORDER BY n").await, (0..20).collect::<Vec<_>>());
+    assert_eq!(probe.tried("publish").len(), 20);
+}
+
+async fn a_recorded_effect_is_not_repeated_after_a_crash(db: Db) {
+    db.sql(EFFECTS).await;
+    let probe = Probe::ok();
+    let router = only_routing(&db, &[db.kind.name()]).await;
+    db.send(steps("a", 0..3)).await;
+    until_routed(&db).await;
+    db.sql("CREATE TABLE saved AS SELECT * FROM outbox_lanes").await;
+    let _relay = db.start(probe.config(&[db.kind.name()]).publisher("broker", probe.clone())).await;
+    db.drained().await;
+    // As if the process had died before it settled.
+    db.sql("INSERT INTO outbox_lanes SELECT * FROM saved").await;
+    db.drained().await;
+    assert_eq!([probe.tried("write"), probe.tried("publish")], [[0, 1, 2], [0, 1, 2]]);
+    assert_eq!(db.count("effects").await, 3);
+    router.shutdown().await.unwrap();
+}
+
+async fn swallowing(db: Db, sql: &str) {
+    db.sql(EFFECTS).await;
+    let probe = Probe::ok();
+    let _relay = db.start(probe.config(&[db.kind.name()]).publisher("broker", probe.clone())).await;
+    db.send(Envelope::new(Step::new("a", 1)).header("swallow", sql)).await;
+    db.drained().await;
+    assert_eq!((probe.tried("write"), probe.tried("publish"), db.count("effects").await), (vec![1, 1], vec![1], 1));
+}
+
+async fn a_swallowed_error_does_not_count_as_success(db: Db) {
+    swallowing(db, "SELECT 1 / 0").await;
+}
+
+/// As MySQL does to a deadlock's victim, and SQLite on a full disk.
+async fn a_swallowed_rollback_does_not_count_as_success(db: Db) {
+    swallowing(db, "ROLLBACK").await;
+}
+
+async fn returned_events_keep_their_order_across_kinds_of_handler(db: Db) {
+    db.sql(EFFECTS).await;
+    let probe = Probe::ok();
+    let _relay = db.start(probe.config(&["translate", db.kind.name()]).publisher("broker", probe.clone())).await;
+    db.send(steps("a", 0..10)).await;
+    db.drained().await;
+    let published: Vec<_> =
+        probe.calls("publish").iter().map(|call| (call.n, call.message.topic().to_owned())).collect();
+    assert_eq!(published, (0..10).flat_map(|n| [(n, "orders".into()), (n, "billing.eu".into())]).collect::<Vec<_>>());
+}
+
+async fn a_timeout_frees_the_transaction(db: Db) {
+    db.sql(EFFECTS).await;
+    let probe = Gate::default().holds(|call| call.attempt() == 1);
+    let small = Db::with_connections(&db.url, 2).await;
+    let _relay = small.start(probe.config(&[db.kind.name()]).ignore(["test.billed.v1"]).handler_timeout(ms(300))).await;
+    db.send([Step::new("a", 1), Step::new("b", 2)]).await;
+    db.drained().await;
+    assert_eq!(db.ints("SELECT n FROM effects ORDER BY n").await, [1, 2]);
+}

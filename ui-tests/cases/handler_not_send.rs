@@ -1,0 +1,15 @@
+use outbox::{DomainEvent, Failure, handler};
+
+#[derive(serde::Serialize, serde::Deserialize, DomainEvent)]
+#[event(name = "orders.placed.v1")]
+struct Placed;
+
+#[handler]
+async fn react(_: &Placed) -> Result<(), Failure> {
+    let shared = std::rc::Rc::new(());
+    async {}.await;
+    drop(shared);
+    Ok(())
+}
+
+fn main() {}
