@@ -141,6 +141,11 @@ impl Inbox {
         crate::runtime::shared::within(self.limit, self.session.receive(messages)).await
     }
 
+    /// The largest payload that it takes, in bytes.
+    pub fn max_payload(&self) -> usize {
+        self.session.max_payload()
+    }
+
     /// Whether [`receive_all`](Self::receive_all) would take this message, and if not, why.
     pub fn check(&self, message: &Incoming) -> Result<(), Error> {
         message.draft(self.session.max_payload()).map(drop)

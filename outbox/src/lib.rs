@@ -4,7 +4,7 @@
 //! handler and broker, in order for its key, through crashes, retries and deploys. This crate knows no database:
 //! `outbox-sqlx` has the store, and `outbox-brokers` the broker adapters.
 //!
-//! ```
+//! ```standalone_crate
 //! use outbox::{DomainEvent, Failure, State, handler, runtime::Config};
 //! use outbox_sqlx::Outbox;
 //! use tokio::sync::mpsc;

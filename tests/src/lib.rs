@@ -1,5 +1,6 @@
 //! What the suites share: databases of any kind, scripted handlers, and ways to break things.
 
+pub mod brokers;
 mod database;
 pub mod handlers;
 mod logs;

@@ -51,6 +51,10 @@ pub async fn until_stopped() {
 
 /// In a [`Process`]: runs a relay.
 pub async fn serve(config: Config) -> anyhow::Result<()> {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_env_filter(tracing_subscriber::EnvFilter::from_default_env())
+        .init();
     let relay = Db::connect(&setting("DATABASE_URL")).await.try_start(config).await?;
     until_stopped().await;
     Ok(relay.shutdown().await?)

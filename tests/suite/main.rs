@@ -2,7 +2,10 @@
 
 mod admin;
 mod backlog;
+mod brokers;
+mod catalog;
 mod chaos;
+mod contract;
 mod dead_letters;
 mod delivery;
 mod deploys;
@@ -13,6 +16,7 @@ mod processes;
 mod retention;
 mod schema;
 mod start;
+mod test_kit;
 mod transactions;
 mod waiting;
 mod writing;

@@ -159,6 +159,15 @@ impl Config {
         self
     }
 
+    /// Keeps the limits that cannot work, for `start` to refuse.
+    #[cfg(feature = "testing")]
+    pub(crate) fn without_rate_limits(mut self) -> Self {
+        for settings in self.subscribers.values_mut() {
+            settings.rate_limit.take_if(|(messages, period)| *messages > 0 && !period.is_zero());
+        }
+        self
+    }
+
     pub(super) fn settings(&self, subscriber: &str) -> super::settings::Settings {
         self.subscribers.get(subscriber).cloned().unwrap_or_default().resolve(&self.overrides)
     }

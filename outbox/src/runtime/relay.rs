@@ -17,7 +17,7 @@ const LAST_WRITES: Duration = Duration::from_secs(2);
 /// [`State`](crate::State), a transaction of another database, a setting that cannot work or is for a subscriber that
 /// does not exist, a missing or too new schema, and a handler that has moved between subscribers without `was`.
 ///
-/// ```
+/// ```standalone_crate
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # let outbox = outbox_sqlx::Outbox::new(sqlx::SqlitePool::connect("sqlite::memory:").await?);
 /// # outbox.migrate().await?;

@@ -20,7 +20,7 @@ use crate::store::CENTURY;
 pub struct SubscriberConfig {
     pub(super) overrides: Overrides,
     pub(super) topics: Option<Vec<String>>,
-    rate_limit: Option<(u32, Duration)>,
+    pub(super) rate_limit: Option<(u32, Duration)>,
     hold_on_dead_letter: bool,
 }
 

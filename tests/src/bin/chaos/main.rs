@@ -7,7 +7,7 @@ mod producer;
 mod relay;
 
 use clap::Parser;
-use outbox_tests::{Db, Kind, Scratch, Server, ms, process::Journal, until};
+use outbox_tests::{Db, Kind, Scratch, Server, ms, process::Journal};
 
 #[derive(Parser)]
 struct Options {
@@ -48,11 +48,19 @@ async fn conduct(Options { database: kind, messages, faults, seed }: Options) ->
         if faults > 0 { cast.strike().await } else { tokio::time::sleep(ms(50)).await }
     }
     cast.stop_producers().await;
-    until("all is delivered", async || {
+    let stopped = std::time::Instant::now();
+    while db.ints("SELECT (SELECT count(*) FROM outbox) + (SELECT count(*) FROM outbox_lanes)").await != [0] {
+        if stopped.elapsed() > ms(90_000) {
+            println!(
+                "delivery has stalled: {:?}\n{:?}",
+                db.status().await?,
+                db.sql("SELECT * FROM outbox_lanes LIMIT 5").await
+            );
+            break;
+        }
         cast.revive().await;
-        db.count("outbox").await + db.count("outbox_lanes").await + db.count("outbox").await == 0
-    })
-    .await;
+        tokio::time::sleep(ms(100)).await;
+    }
     let made = cast.stop().await;
 
     let report = check::Report::new(&db, &journal).await?;

@@ -1,0 +1,202 @@
+//! The tests that every adapter here passes, for yours.
+//!
+//! ```
+//! use outbox::{Failure, Incoming, Message, Publisher};
+//! use outbox_brokers::{Record, cloudevent::Binding, conformance::{self, Condition, Rig}};
+//! use std::sync::{Arc, Mutex};
+//!
+//! #[derive(Clone, Default)]
+//! struct Memory(Arc<Mutex<(Condition, Vec<Record>)>>);
+//!
+//! impl Publisher for Memory {
+//!     async fn publish(&self, message: &Message) -> Result<(), Failure> {
+//!         match &mut *self.0.lock().unwrap() {
+//!             _ if message.topic().is_empty() => Err(Failure::permanent("it has no topic")),
+//!             (Condition::Up, records) => Ok(records.push(Record::new(Binding::KAFKA.encode(message, "me"), message.payload()))),
+//!             _ => Err(Failure::unavailable("down")),
+//!         }
+//!     }
+//! }
+//!
+//! impl Rig for Memory {
+//!     fn publisher(&self) -> impl Publisher { self.clone() }
+//!     fn topic(&self) -> &str { "orders" }
+//!     fn unacceptable(&self) -> Vec<Message> { vec![Message::new("bad.v1", "{}").with_topic("")] }
+//!     async fn set(&self, condition: Condition) { self.0.lock().unwrap().0 = condition }
+//!     async fn arrived(&self) -> Vec<Incoming> {
+//!         self.0.lock().unwrap().1.iter().filter_map(|record| Binding::KAFKA.decode(record).unwrap()).collect()
+//!     }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() {
+//! conformance::run(&Memory::default()).await;
+//! # }
+//! ```
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use outbox::{Failure, FailureKind, Incoming, Message, Publisher};
+use tokio::time::{sleep, timeout};
+
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// How the broker behaves towards the publisher.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Condition {
+    /// It works.
+    #[default]
+    Up,
+    /// It closes and refuses connections.
+    Down,
+    /// It accepts connections and never answers.
+    Silent,
+}
+
+/// An adapter, and a broker that the suite can break. See the [module](self).
+pub trait Rig {
+    /// A new publisher. A short timeout makes the suite quick.
+    fn publisher(&self) -> impl Publisher;
+    /// A topic that the broker accepts.
+    fn topic(&self) -> &str;
+    /// Messages that it never accepts: too large, or with an illegal or missing destination.
+    fn unacceptable(&self) -> Vec<Message>;
+    /// Puts the broker in this condition.
+    fn set(&self, condition: Condition) -> impl Future<Output = ()>;
+    /// All that has arrived on the topic so far, each key's in order. It may have copies.
+    fn arrived(&self) -> impl Future<Output = Vec<Incoming>>;
+}
+
+/// Runs the suite.
+///
+/// # Panics
+///
+/// If the adapter breaks the contract of [`Publisher`], saying how.
+pub async fn run(rig: &impl Rig) {
+    rig.set(Condition::Down).await;
+    let suite = Suite { rig, publisher: rig.publisher() };
+    suite.an_outage_is_reported_and_ends(Condition::Down).await;
+    suite.messages_arrive_whole().await;
+    suite.keys_keep_their_order_side_by_side().await;
+    suite.only_the_unacceptable_fail().await;
+    suite.an_outage_is_reported_and_ends(Condition::Down).await;
+    suite.an_outage_is_reported_and_ends(Condition::Silent).await;
+}
+
+struct Suite<'a, R, P> {
+    rig: &'a R,
+    publisher: P,
+}
+
+impl<R: Rig, P: Publisher> Suite<'_, R, P> {
+    fn message(&self, payload: impl Into<Vec<u8>>) -> Message {
+        Message::new("conformance.sent.v1", payload).with_topic(self.rig.topic())
+    }
+
+    async fn publish(&self, message: &Message) -> Result<(), Failure> {
+        timeout(PATIENCE, self.publisher.publish(message)).await.expect("a send must have a time limit")
+    }
+
+    async fn must_publish(&self, message: &Message) {
+        self.publish(message).await.expect("a good message must be accepted");
+    }
+
+    /// Waits for them all, and gives each with its place of first arrival.
+    async fn arrivals(&self, messages: &[Message]) -> Vec<(usize, Incoming)> {
+        let all = async {
+            loop {
+                let arrived = self.rig.arrived().await;
+                let find = |id: String| {
+                    arrived.iter().enumerate().find(|(_, one)| one.id == id).map(|(place, one)| (place, one.clone()))
+                };
+                match messages.iter().map(|message| find(message.id().to_string())).collect() {
+                    Some(found) => return found,
+                    None => sleep(Duration::from_millis(20)).await,
+                }
+            }
+        };
+        timeout(PATIENCE, all).await.expect("what was acknowledged must arrive, under its message's id")
+    }
+
+    async fn messages_arrive_whole(&self) {
+        let headers = [
+            ("traceparent", "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"),
+            ("tenant", " é \"100%\" "),
+            ("x-request-id", "a\r\nb: c"),
+            ("id", "not the message's"),
+            ("empty", ""),
+        ];
+        let messages = [
+            self.message(r#"{ "z": 18446744073709551615, "a": "\u0000" }"#).with_key("ключ %20 ").with_headers(headers),
+            self.message((0..=255).collect::<Vec<u8>>()).with_content_type("application/x-protobuf; proto=a.B"),
+            self.message(vec![b'7'; 200_000]),
+            self.message(""),
+        ];
+        for message in &messages {
+            self.must_publish(message).await;
+        }
+        for (sent, (_, got)) in messages.iter().zip(self.arrivals(&messages).await) {
+            assert!(got.payload == sent.payload(), "the payload must arrive byte for byte");
+            assert_eq!(
+                (&*got.name, got.key.as_deref(), &*got.content_type, &got.headers),
+                (sent.name(), sent.key(), sent.content_type(), sent.headers()),
+                "the name, key, content type and headers must arrive"
+            );
+        }
+    }
+
+    async fn keys_keep_their_order_side_by_side(&self) {
+        let lane = |key: u64| {
+            (0..10).map(|n| self.message("{}").with_key(key.to_string()).with_position(n * 16 + key + 1)).collect()
+        };
+        let lanes: Vec<Vec<_>> = (0..16).map(lane).collect();
+        join_all(lanes.iter().map(async |lane| {
+            for message in lane {
+                self.must_publish(message).await;
+            }
+        }))
+        .await;
+        for lane in &lanes {
+            assert!(
+                self.arrivals(lane).await.is_sorted_by_key(|(place, _)| *place),
+                "a key's messages must arrive in order"
+            );
+        }
+    }
+
+    async fn only_the_unacceptable_fail(&self) {
+        for bad in self.rig.unacceptable() {
+            let good = [self.message("1"), self.message("2"), self.message("3")];
+            let (_, outcome, _) =
+                tokio::join!(self.must_publish(&good[0]), self.publish(&bad), self.must_publish(&good[1]));
+            let kind = outcome.as_ref().map_err(Failure::kind);
+            assert!(
+                kind == Err(FailureKind::Permanent),
+                "{} bytes to {:?} must fail for good: {outcome:?}",
+                bad.payload().len(),
+                bad.topic()
+            );
+            self.must_publish(&good[2]).await;
+            self.arrivals(&good).await;
+        }
+    }
+
+    async fn an_outage_is_reported_and_ends(&self, condition: Condition) {
+        let message = self.message("{}").with_key("outage");
+        self.rig.set(condition).await;
+        let outcome = self.publish(&message).await;
+        assert!(
+            outcome.as_ref().is_err_and(|error| error.kind() == FailureKind::Unavailable),
+            "{condition:?} must be an outage: {outcome:?}"
+        );
+        self.rig.set(Condition::Up).await;
+        let recovery = async {
+            while let Err(failure) = self.publish(&message).await {
+                assert!(failure.kind() == FailureKind::Unavailable, "reconnecting must cost no attempt: {failure:?}");
+                sleep(Duration::from_millis(50)).await;
+            }
+        };
+        timeout(PATIENCE, recovery).await.expect("the publisher must reconnect by itself");
+        self.arrivals(&[message]).await;
+    }
+}

@@ -1,0 +1,73 @@
+use futures_util::StreamExt;
+use outbox::{Consumer, Failure, Inbox};
+use rdkafka::{
+    ClientConfig, Message,
+    consumer::{Consumer as _, StreamConsumer},
+    error::KafkaError,
+    message::{BorrowedMessage, Headers},
+};
+
+use super::{Detached, Kafka, config};
+use crate::{
+    Record,
+    cloudevent::Binding,
+    intake::{BATCH, Intake, consumer},
+};
+
+/// Reads topics into the inbox. The processes of one group share the partitions.
+#[derive(Clone)]
+pub struct KafkaConsumer {
+    config: ClientConfig,
+    intake: Intake,
+    topics: Vec<String>,
+}
+
+consumer!(KafkaConsumer);
+
+impl Kafka {
+    /// Reads these topics as this consumer group. A new group starts at the earliest record.
+    pub fn consumer(&self, group: &str, topics: impl IntoIterator<Item = impl Into<String>>) -> KafkaConsumer {
+        let (config, topics) = (config::consumer(&self.config, group), topics.into_iter().map(Into::into).collect());
+        KafkaConsumer { config, intake: Intake::new(Binding::KAFKA), topics }
+    }
+}
+
+fn record(message: &BorrowedMessage<'_>) -> Record {
+    let headers =
+        message.headers().into_iter().flat_map(Headers::iter).filter_map(|header| Some((header.key, header.value?)));
+    Record {
+        source: format!("kafka:{}", message.topic()),
+        // With the time, since a topic that is made again counts from 0 again.
+        id: format!("{}-{}-{}", message.partition(), message.offset(), message.timestamp().to_millis().unwrap_or(0)),
+        topic: message.topic().into(),
+        key: message.key().map(|key| String::from_utf8_lossy(key).replace('\0', "\\0")),
+        ..Record::new(headers, message.payload().unwrap_or_default())
+    }
+}
+
+impl Consumer for KafkaConsumer {
+    async fn consume(&self, inbox: &Inbox) -> Result<(), Failure> {
+        let consumer = Detached::<StreamConsumer>::new(self.config.create()?);
+        consumer.subscribe(&self.topics.iter().map(String::as_str).collect::<Vec<_>>())?;
+        let mut batches = consumer.stream().ready_chunks(BATCH);
+        while let Some(batch) = batches.next().await {
+            let mut messages = Vec::new();
+            for message in batch {
+                match message {
+                    Ok(message) => messages.push(message),
+                    // The client goes on by itself, and leaving the group would only cost a rebalance.
+                    Err(error @ KafkaError::MessageConsumption(_)) => {
+                        tracing::warn!(name: "outbox.consumer_failed", topics = ?self.topics, %error, "Kafka reported an error");
+                    }
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            self.intake.store(inbox, messages.iter().map(record).collect::<Vec<_>>()).await?;
+            for message in &messages {
+                // This fails once the partition is another's, who then reads the record again.
+                let _ = consumer.store_offset_from_message(message);
+            }
+        }
+        Err("Kafka ended the subscription".into())
+    }
+}

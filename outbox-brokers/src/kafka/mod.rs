@@ -1,0 +1,124 @@
+//! Kafka. A message's key picks its partition, as it would in the Java client.
+//!
+//! ```
+//! use outbox_brokers::kafka::Kafka;
+//!
+//! let kafka = Kafka::new("kafkas://user:password@one:9093,two:9093?sasl.mechanism=SCRAM-SHA-512")?;
+//! let config = outbox::runtime::Config::default()
+//!     .consumer("orders", kafka.consumer("billing", ["orders"]))
+//!     .publisher("kafka", kafka);
+//! # Ok::<_, outbox::Error>(())
+//! ```
+
+mod config;
+mod consume;
+
+use std::{sync::Arc, time::Duration};
+
+pub use consume::KafkaConsumer;
+use outbox::{Error, Failure, Message, Publisher, ResultExt};
+use parking_lot::Mutex;
+use rdkafka::{
+    ClientConfig,
+    error::{KafkaError, RDKafkaErrorCode as Code},
+    message::{Header, OwnedHeaders},
+    producer::{FutureProducer, FutureRecord, Producer},
+};
+
+use crate::{
+    cloudevent::Binding,
+    sending::{Sending, publisher, within},
+};
+
+/// Publishes with an idempotent producer. See the [module](self).
+#[derive(Clone)]
+pub struct Kafka {
+    config: ClientConfig,
+    /// librdkafka reconnects by itself, so this is replaced only after a fatal error.
+    producer: Arc<Mutex<Option<Arc<Detached<FutureProducer>>>>>,
+    sending: Sending,
+}
+
+publisher!(Kafka);
+
+impl Kafka {
+    /// From `kafka://` or, for TLS, `kafkas://`, with any `user:password@` for SASL, and brokers separated by commas.
+    /// The query sets librdkafka's properties.
+    pub fn new(url: &str) -> Result<Self, Error> {
+        Self::from_config(config::from_url(url)?)
+    }
+
+    /// From your own settings. Those that the promises rest on, such as `acks`, are overridden.
+    pub fn from_config(config: ClientConfig) -> Result<Self, Error> {
+        config::check(&config).map(|()| Self { config, producer: Arc::default(), sending: Sending::default() })
+    }
+
+    fn producer(&self) -> Result<Arc<Detached<FutureProducer>>, KafkaError> {
+        let mut current = self.producer.lock();
+        match current.clone().filter(|producer| producer.client().fatal_error().is_none()) {
+            Some(producer) => Ok(producer),
+            None => Ok(current
+                .insert(Arc::new(Detached::new(config::producer(&self.config, self.sending.timeout).create()?)))
+                .clone()),
+        }
+    }
+}
+
+impl Publisher for Kafka {
+    async fn publish(&self, message: &Message) -> Result<(), Failure> {
+        let (topic, legal) = (message.topic(), |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        if !(1..250).contains(&topic.len()) || !topic.bytes().all(legal) || matches!(topic, "." | "..") {
+            return Err(Failure::permanent(format!(
+                "the topic {topic:?} is not up to 249 letters, digits, `.`, `_` or `-`"
+            )));
+        }
+        let headers = Binding::KAFKA.encode(message, &self.sending.source);
+        let headers = headers
+            .iter()
+            .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }));
+        let record =
+            FutureRecord { key: message.key(), ..FutureRecord::to(topic).payload(message.payload()).headers(headers) };
+        let producer = self.producer().unavailable()?;
+        let sent = async { producer.send(record, Duration::ZERO).await.map(drop).map_err(|(error, _)| sort(error)) };
+        within(self.sending.timeout, sent).await
+    }
+}
+
+fn sort(error: KafkaError) -> Failure {
+    match error.rdkafka_error_code() {
+        Some(
+            Code::MessageSizeTooLarge
+            | Code::MessageBatchTooLarge
+            | Code::InvalidTopic
+            | Code::InvalidRecord
+            | Code::UnknownTopic
+            | Code::UnknownTopicOrPartition,
+        ) => Failure::permanent(error),
+        Some(Code::TopicAuthorizationFailed | Code::InvalidMessage | Code::PolicyViolation) => error.into(),
+        _ => Failure::unavailable(error),
+    }
+}
+
+/// A client that is closed on a thread of its own, since closing blocks while the brokers are down.
+struct Detached<T: Send + 'static>(Vec<T>);
+
+impl<T: Send> Detached<T> {
+    fn new(client: T) -> Self {
+        Self(vec![client])
+    }
+}
+
+impl<T: Send> std::ops::Deref for Detached<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0[0]
+    }
+}
+
+impl<T: Send> Drop for Detached<T> {
+    fn drop(&mut self) {
+        let client = std::mem::take(&mut self.0);
+        let _ = std::thread::Builder::new().spawn(move || drop(client));
+    }
+}

@@ -1,0 +1,53 @@
+//! Broker adapters for [`outbox`]: publishers that send integration events as CloudEvents, and consumers that store
+//! them in another service's inbox.
+//!
+//! | feature | publisher | consumer |
+//! |---|---|---|
+//! | `nats` | `nats::Nats` | `Nats::consumer` |
+//! | `rabbitmq` | `rabbitmq::RabbitMq` | `RabbitMq::consumer` |
+//! | `kafka` | `kafka::Kafka` | `Kafka::consumer` |
+//! | `redis` | `redis::Redis` | `Redis::consumer` |
+//! | `webhook` | `webhook::Webhook` | `webhook::Receiver` |
+//!
+//! Making an adapter does no I/O. It connects when it is first used and again after a failure, so a service starts
+//! while its broker is down. For an adapter of your own, [`cloudevent`] has the mapping and [`conformance`] the tests.
+//!
+//! TLS uses the system's trusted certificates. Kafka's is OpenSSL. The others use rustls with the process's default
+//! provider, and install aws-lc-rs as that if there is none yet.
+
+#![cfg_attr(
+    not(all(feature = "kafka", feature = "nats", feature = "rabbitmq", feature = "redis", feature = "webhook")),
+    allow(dead_code, unused_imports, unused_macros, reason = "each broker uses a part of what they share")
+)]
+
+pub mod cloudevent;
+pub mod conformance;
+mod intake;
+mod link;
+mod sending;
+
+#[cfg(feature = "kafka")]
+pub mod kafka;
+#[cfg(feature = "nats")]
+pub mod nats;
+#[cfg(feature = "rabbitmq")]
+pub mod rabbitmq;
+#[cfg(feature = "redis")]
+pub mod redis;
+#[cfg(feature = "webhook")]
+pub mod webhook;
+
+pub use intake::Record;
+
+/// Without a default, rustls panics in a program whose dependencies enable two providers.
+#[cfg(any(feature = "nats", feature = "rabbitmq", feature = "redis", feature = "webhook"))]
+fn choose_tls_provider() {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+}
+
+/// Never repeats the URL, which may hold a password.
+fn bad_url(example: &str) -> outbox::Error {
+    outbox::Error::Invalid(format!(
+        "the broker's URL is not valid: write it like {example}, percent-encoding any signs in the password"
+    ))
+}

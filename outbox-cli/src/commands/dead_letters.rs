@@ -1,0 +1,103 @@
+use anyhow::{Result, ensure};
+use outbox_sqlx::admin::{Admin, Cursor, DeliveryState, Filter};
+
+use super::checked;
+use crate::{
+    input::{self, Selection, Targets},
+    output::{Output, counted, note, optional, time},
+};
+
+#[derive(clap::Args)]
+pub struct DeadLetters {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List them, in the order of their messages
+    List {
+        #[command(flatten)]
+        selection: Selection,
+        /// How many to list [default: 100, or with --json all]
+        #[arg(long, value_parser = input::trimmed::<usize>)]
+        limit: Option<usize>,
+        /// Continue after this cursor
+        #[arg(long, value_name = "CURSOR")]
+        after: Option<Cursor>,
+    },
+    /// Deliver them again; only the handlers that had not finished run
+    Replay(Targets),
+    /// Give up on them for good
+    Discard(Targets),
+}
+
+impl DeadLetters {
+    pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
+        let (targets, is_replay) = match self.command {
+            None => return list(admin, output, Filter::all(), None, None).await,
+            Some(Command::List { selection, limit, after }) => {
+                return list(admin, output, selection.filter(), limit, after).await;
+            }
+            Some(Command::Replay(targets)) => (targets, true),
+            Some(Command::Discard(targets)) => (targets, false),
+        };
+        let filter = checked(admin, targets.filter()?).await?;
+        let mut count = admin.count_dead_letters(&filter).await?;
+        if let Some(id) = filter.id {
+            let deliveries = admin.message(id).await?.deliveries;
+            count += deliveries.iter().filter(|one| !is_replay && one.state == DeliveryState::Replaying).count() as u64;
+            ensure!(count > 0, "the message {id} is no dead letter that matches: see `outbox show {id}`");
+        }
+        let letters = counted(count, "dead letter");
+        if count > 0 && !(is_replay && filter.id.is_some()) {
+            output.confirm(&if is_replay {
+                format!("Replay {letters}?")
+            } else {
+                format!("Discard {letters} for good?")
+            })?;
+        }
+        match is_replay {
+            _ if count == 0 => {
+                output.change(if is_replay { "Replayed" } else { "Discarded" }, "dead letter", async { Ok(0) }).await
+            }
+            true => output.change("Replayed", "dead letter", admin.replay(&filter)).await,
+            false => output.change("Discarded", "dead letter", admin.discard(&filter)).await,
+        }
+    }
+}
+
+async fn list(
+    admin: &Admin,
+    output: Output,
+    filter: Filter,
+    limit: Option<usize>,
+    after: Option<Cursor>,
+) -> Result<()> {
+    let limit = limit.unwrap_or(if output.json { usize::MAX } else { 100 });
+    let mut letters =
+        admin.dead_letters_after(&checked(admin, filter).await?, after.as_ref(), limit.saturating_add(1)).await?;
+    let has_more = letters.len() > limit;
+    letters.truncate(limit);
+    output.list(
+        &letters,
+        "There are no dead letters.",
+        ["id", "event", "key", "handler", "tries", "given up", "error"],
+        |letter| {
+            let (key, handler) = (optional(letter.key.as_deref()), format!("{}/{}", letter.subscriber, letter.handler));
+            [
+                letter.id.to_string(),
+                letter.event.clone(),
+                key,
+                handler,
+                letter.attempts.to_string(),
+                time(letter.dead_at),
+                letter.error.clone(),
+            ]
+        },
+    )?;
+    if let Some(last) = letters.last().filter(|_| has_more) {
+        note(&format!("There are more: continue with `list --after {}`.", last.cursor));
+    }
+    Ok(())
+}

@@ -1,0 +1,61 @@
+use anyhow::{Result, ensure};
+use outbox_sqlx::admin::Admin;
+
+use crate::{
+    input::{self, Selection, Targets},
+    output::{Output, counted, note, optional, span},
+};
+
+#[derive(clap::Args)]
+pub struct Lanes {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    selection: Selection,
+    /// How many to list
+    #[arg(long, default_value_t = 100, value_parser = input::trimmed::<usize>)]
+    limit: usize,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// End the backoff of lanes
+    Retry(Targets),
+}
+
+impl Lanes {
+    pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
+        let filter = self.selection.filter();
+        if let Some(Command::Retry(targets)) = self.command {
+            ensure!(filter == Default::default(), "put the filter after `retry`");
+            let filter = super::checked(admin, targets.filter()?).await?;
+            let count =
+                admin.lanes(&filter, usize::MAX).await?.iter().filter(|lane| lane.retry_in.is_some()).count() as u64;
+            ensure!(count > 0 || filter.id.is_none(), "no lane is waiting to retry that message: see `outbox lanes`");
+            if count > 1 {
+                output.confirm(&format!("Retry {} now?", counted(count, "lane")))?;
+            }
+            return output.change("Retried", "lane", admin.retry_now(&filter)).await;
+        }
+        let lanes = admin.lanes(&super::checked(admin, filter).await?, self.limit).await?;
+        let headings = ["key", "state", "handler", "event", "id", "tries", "pending", "age", "retry in", "error"];
+        output.list(&lanes, "Every lane is moving.", headings, |lane| {
+            [
+                optional(lane.key.as_deref()),
+                lane.state.to_string(),
+                format!("{}/{}", lane.subscriber, lane.handler),
+                lane.event.clone(),
+                lane.id.to_string(),
+                lane.attempts.to_string(),
+                lane.pending.to_string(),
+                span(lane.age),
+                span(lane.retry_in),
+                lane.error.clone(),
+            ]
+        })?;
+        if lanes.len() == self.limit {
+            note("There may be more: raise --limit.");
+        }
+        Ok(())
+    }
+}

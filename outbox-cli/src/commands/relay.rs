@@ -1,0 +1,187 @@
+use std::{io::IsTerminal, net::SocketAddr, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use axum::{Router, http::StatusCode, routing::get};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use outbox::runtime::{Config, Monitor};
+use outbox_brokers::{nats::Nats, rabbitmq::RabbitMq, redis::Redis, webhook::Webhook};
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    database,
+    input::{self, duration, trimmed},
+    serve,
+};
+
+#[derive(clap::Args)]
+pub struct Relay {
+    /// The broker: nats://, tls:// (NATS), amqp(s)://, kafka(s)://, redis(s):// or http(s)://
+    #[arg(long, env = "OUTBOX_TO", hide_env_values = true, value_name = "URL")]
+    to: String,
+    /// The subscriber's name. Relays with one name share its work; give each destination its own
+    #[arg(long, env = "OUTBOX_NAME", default_value = "relay", value_parser = trimmed::<String>)]
+    name: String,
+    /// Publish only these topics; one that ends in * is a prefix
+    #[arg(long, alias = "topic", env = "OUTBOX_TOPICS", value_delimiter = ',')]
+    topics: Vec<String>,
+    /// Let messages of these names pass without a taker
+    #[arg(long, env = "OUTBOX_IGNORE", value_delimiter = ',', value_name = "NAMES")]
+    ignore: Vec<String>,
+    /// The CloudEvents source
+    #[arg(long, env = "OUTBOX_SOURCE", default_value = "outbox")]
+    source: String,
+    /// How long to wait for the broker's acknowledgement
+    #[arg(long, env = "OUTBOX_PUBLISH_TIMEOUT", default_value = "10s", value_parser = duration, value_name = "DURATION")]
+    publish_timeout: Duration,
+    /// For a webhook: the secret to sign with, as whsec_…
+    #[arg(long, env = "OUTBOX_WEBHOOK_SECRET", hide_env_values = true, value_name = "SECRET")]
+    webhook_secret: Option<String>,
+    /// For RabbitMQ: the exchange
+    #[arg(long, env = "OUTBOX_EXCHANGE", default_value = "amq.topic", value_parser = trimmed::<String>)]
+    exchange: String,
+    /// For RabbitMQ: count a message that no queue takes as delivered
+    #[arg(long, env = "OUTBOX_ALLOW_UNROUTED", value_parser = clap::builder::BoolishValueParser::new())]
+    allow_unrouted: bool,
+    /// Hold a key's later messages until its dead letters are replayed or discarded
+    #[arg(long, env = "OUTBOX_HOLD_ON_DEAD_LETTER", value_parser = clap::builder::BoolishValueParser::new())]
+    hold_on_dead_letter: bool,
+    /// Publish at most this many messages a second, over all relays
+    #[arg(long, env = "OUTBOX_RATE_LIMIT", value_parser = trimmed::<u32>, value_name = "COUNT")]
+    rate_limit: Option<u32>,
+    /// Serve /metrics and /healthz here
+    #[arg(long, env = "OUTBOX_LISTEN", value_parser = input::address, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    #[command(flatten, next_help_heading = "Settings")]
+    settings: Settings,
+}
+
+/// The flags that are setters of `Config`.
+macro_rules! settings {
+    ($($(#[$doc:meta])* $name:ident: $ty:ty = $parser:expr, $variable:literal, $value:literal;)*) => {
+        #[derive(clap::Args)]
+        struct Settings {
+            $($(#[$doc])* #[arg(long, env = $variable, value_parser = $parser, value_name = $value)] $name: Option<$ty>,)*
+        }
+
+        impl Settings {
+            fn config(&self) -> Config {
+                let mut config = Config::default();
+                $(config = self.$name.into_iter().fold(config, Config::$name);)*
+                config
+            }
+        }
+    };
+}
+
+settings! {
+    /// How many keys are published at once [default: 32]
+    concurrency: usize = trimmed::<usize>, "OUTBOX_CONCURRENCY", "COUNT";
+    /// The most messages that are routed or held at once [default: 4096]
+    batch_size: usize = trimmed::<usize>, "OUTBOX_BATCH_SIZE", "COUNT";
+    /// How often an idle relay looks for work [default: 1s]
+    poll_interval: Duration = duration, "OUTBOX_POLL_INTERVAL", "DURATION";
+    /// How long after a relay falls silent others take over [default: 30s]
+    lease: Duration = duration, "OUTBOX_LEASE", "DURATION";
+    /// How long one attempt may take [default: 5m]
+    handler_timeout: Duration = duration, "OUTBOX_HANDLER_TIMEOUT", "DURATION";
+    /// How long a shutdown may take [default: 20s]
+    shutdown_grace: Duration = duration, "OUTBOX_SHUTDOWN_GRACE", "DURATION";
+    /// How many failed attempts make a dead letter [default: 15]
+    max_attempts: u32 = trimmed::<u32>, "OUTBOX_MAX_ATTEMPTS", "COUNT";
+    /// The wait after the first failed attempt, which then doubles [default: 1s]
+    retry_backoff: Duration = duration, "OUTBOX_RETRY_BACKOFF", "DURATION";
+    /// The longest wait between attempts [default: 1h]
+    max_retry_backoff: Duration = duration, "OUTBOX_MAX_RETRY_BACKOFF", "DURATION";
+    /// The largest share by which a wait is shortened [default: 0.5]
+    retry_jitter: f64 = trimmed::<f64>, "OUTBOX_RETRY_JITTER", "SHARE";
+    /// How long delivered messages are kept [default: 7d]
+    retention: Duration = duration, "OUTBOX_RETENTION", "DURATION";
+}
+
+impl Relay {
+    pub async fn run(self, database: &database::Options) -> Result<()> {
+        let filter =
+            EnvFilter::try_from_default_env().unwrap_or_else(|_| "outbox::runtime=info,outbox_sqlx=info".into());
+        tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_writer(std::io::stderr)
+            .with_ansi(std::io::stderr().is_terminal())
+            .init();
+        let (config, terminated) = (self.config()?, serve::termination()?);
+        let server = match self.listen {
+            Some(address) => Some((serve::listen(address).await?, recorder()?)),
+            None => None,
+        };
+        let relay = database.start(config).await?;
+        if let Some((listener, metrics)) = server {
+            crate::output::print(format_args!("Metrics are at http://{}/metrics", listener.local_addr()?))?;
+            tokio::spawn(axum::serve(listener, endpoints(metrics, relay.monitor())).into_future());
+        }
+        tokio::select! {
+            () = terminated => {}
+            () = relay.stopped() => {}
+        }
+        Ok(relay.shutdown().await?)
+    }
+
+    fn config(&self) -> Result<Config> {
+        anyhow::ensure!(!self.publish_timeout.is_zero(), "--publish-timeout must be longer than zero");
+        let config = self.settings.config().ignore(&self.ignore).subscriber(&self.name, |settings| {
+            let settings = if self.topics.is_empty() { settings } else { settings.topics(&self.topics) };
+            let settings = self
+                .rate_limit
+                .into_iter()
+                .fold(settings, |settings, limit| settings.rate_limit(limit, Duration::from_secs(1)));
+            settings.hold_on_dead_letter(self.hold_on_dead_letter)
+        });
+        macro_rules! publishing {
+            ($publisher:expr) => {
+                config.publisher(&self.name, $publisher.source(&self.source).timeout(self.publish_timeout))
+            };
+        }
+        let url = input::url(&self.to);
+        Ok(match url.split(':').next().unwrap_or_default() {
+            "nats" | "tls" => publishing!(Nats::new(&url)?),
+            "amqp" | "amqps" if self.allow_unrouted => {
+                publishing!(RabbitMq::new(&url)?.exchange(&self.exchange).allow_unrouted())
+            }
+            "amqp" | "amqps" => publishing!(RabbitMq::new(&url)?.exchange(&self.exchange)),
+            "redis" | "rediss" => publishing!(Redis::new(&url)?),
+            #[cfg(feature = "kafka")]
+            "kafka" | "kafkas" => publishing!(outbox_brokers::kafka::Kafka::new(&url)?),
+            #[cfg(not(feature = "kafka"))]
+            "kafka" | "kafkas" => bail!("this build has no Kafka: install outbox-cli with its feature `kafka`"),
+            "http" | "https" => {
+                let secret = self.webhook_secret.as_ref();
+                let secret = secret
+                    .context("webhooks are signed: set OUTBOX_WEBHOOK_SECRET, as from `openssl rand -base64 32`")?;
+                publishing!(Webhook::new(&url, secret)?)
+            }
+            _ => bail!(
+                "--to has an unknown scheme: use nats, tls, amqp, amqps, kafka, kafkas, redis, rediss, http or https"
+            ),
+        })
+    }
+}
+
+fn recorder() -> Result<PrometheusHandle> {
+    let buckets = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 30.0, 300.0, 3600.0];
+    let handle = PrometheusBuilder::new().set_buckets(&buckets)?.install_recorder()?;
+    let upkeep = handle.clone();
+    // Samples pile up until something collects them.
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            upkeep.run_upkeep();
+        }
+    });
+    Ok(handle)
+}
+
+fn endpoints(metrics: PrometheusHandle, monitor: Monitor) -> Router {
+    let health = async move || {
+        let health = monitor.health();
+        (if health.is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{health}\n"))
+    };
+    Router::new().route("/metrics", get(async move || metrics.render())).route("/healthz", get(health))
+}

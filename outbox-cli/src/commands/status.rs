@@ -1,0 +1,51 @@
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use outbox_sqlx::admin::{Admin, SubscriberStatus};
+
+use crate::{
+    input,
+    output::{Output, counted, note, span, table},
+};
+
+#[derive(clap::Args)]
+pub struct Status {
+    /// Exit with 3 on any dead letter, or on lag over --max-lag
+    #[arg(long)]
+    check: bool,
+    /// How old the oldest pending message may be
+    #[arg(long, default_value = "5m", value_parser = input::duration, requires = "check", value_name = "DURATION")]
+    max_lag: Duration,
+}
+
+impl Status {
+    pub async fn run(self, admin: &Admin, output: Output) -> Result<ExitCode> {
+        let status = admin.status().await?;
+        let printed = output.either(&status, || {
+            let headings = ["subscriber", "state", "pending", "oldest", "retrying", "held", "dead", "relays"];
+            let rows = status.subscribers.iter().map(|one| {
+                let [pending, retrying, held, dead, relays] = [one.pending, one.retrying, one.held, one.dead, one.relays].map(|n| n.to_string());
+                [one.name.clone(), state(one).into(), pending, span(one.oldest_pending_age), retrying, held, dead, relays]
+            });
+            let subscribers = if status.subscribers.is_empty() { "No subscriber has registered yet.".into() } else { table(headings, rows) };
+            let oldest = status.oldest_unrouted_age.map(|age| format!(" (oldest {})", span(age))).unwrap_or_default();
+            let (relays, unrouted, delayed, waiting) = (counted(status.relays, "live relay"), status.unrouted, status.delayed, status.waiting);
+            format!("{subscribers}\n\n{relays}; {unrouted} unrouted{oldest}, {delayed} delayed, {waiting} waiting for a taker")
+        });
+        let dead = (status.dead() > 0)
+            .then(|| format!("{}: see `outbox dead-letters list`", counted(status.dead(), "dead letter")));
+        let late =
+            (status.lag() > self.max_lag).then(|| format!("the lag is {}: see `outbox lanes`", span(status.lag())));
+        let problems: Vec<_> = dead.into_iter().chain(late).filter(|_| self.check).collect();
+        problems.iter().for_each(|problem| note(&format!("check failed: {problem}")));
+        if problems.is_empty() { printed.map(|()| ExitCode::SUCCESS) } else { Ok(ExitCode::from(3)) }
+    }
+}
+
+pub fn state(subscriber: &SubscriberStatus) -> &'static str {
+    match subscriber {
+        SubscriberStatus { paused: true, .. } => "paused",
+        SubscriberStatus { relays: 0, .. } => "stopped",
+        _ => "running",
+    }
+}

@@ -1,0 +1,68 @@
+use anyhow::Result;
+use outbox_sqlx::admin::Admin;
+use serde_json::json;
+
+use super::{status::state, subscriber};
+use crate::output::{Output, counted, time};
+
+#[derive(clap::Args)]
+pub struct Subscribers {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List them, with their handlers
+    List,
+    /// List the live relays, and what each runs
+    Relays,
+    /// Stop one on every relay; its messages are kept
+    Pause { name: String },
+    /// Let a paused one go on
+    Resume { name: String },
+    /// Remove one that no relay has any more, with its backlog and dead letters
+    Retire { name: String },
+}
+
+impl Subscribers {
+    pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
+        match self.command.unwrap_or(Command::List) {
+            Command::List => {
+                let (all, headings) =
+                    (admin.status().await?.subscribers, ["subscriber", "state", "relays", "pending", "handlers"]);
+                output.list(&all, "No subscriber has registered yet.", headings, |one| {
+                    [
+                        one.name.clone(),
+                        state(one).into(),
+                        one.relays.to_string(),
+                        one.pending.to_string(),
+                        one.handlers.join(", "),
+                    ]
+                })
+            }
+            Command::Relays => output.list(
+                &admin.relays().await?,
+                "No relay is running.",
+                ["host", "process", "started", "runs"],
+                |relay| [relay.host.clone(), relay.pid.to_string(), time(relay.started_at), relay.runs.join(", ")],
+            ),
+            Command::Pause { name } => {
+                let name = subscriber(admin, &name).await?.name;
+                admin.pause(&name).await?;
+                output.either(&json!({ "paused": name }), || format!("Paused {name}. Its messages are kept."))
+            }
+            Command::Resume { name } => {
+                let name = subscriber(admin, &name).await?.name;
+                admin.resume(&name).await?;
+                output.either(&json!({ "resumed": name }), || format!("Resumed {name}."))
+            }
+            Command::Retire { name } => {
+                let one = subscriber(admin, &name).await?;
+                let (pending, dead) = (counted(one.pending, "pending message"), counted(one.dead, "dead letter"));
+                output.confirm(&format!("Retire {}, dropping its {pending} and {dead}?", one.name))?;
+                output.change("Dropped", "message", admin.retire(&one.name)).await
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+use anyhow::{Result, ensure};
+use outbox_sqlx::admin::{Admin, Filter};
+
+use crate::{
+    input::{self, Selection, Targets},
+    output::{Output, counted, optional, time},
+};
+
+/// Without a command, counts them by name.
+#[derive(clap::Args)]
+pub struct Waiting {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the oldest
+    List {
+        #[command(flatten)]
+        selection: Selection,
+        /// How many to list
+        #[arg(long, default_value_t = 100, value_parser = input::trimmed::<usize>)]
+        limit: usize,
+    },
+    /// Delete them; what waited behind them goes on
+    Discard(Targets),
+}
+
+impl Waiting {
+    pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
+        const NONE: &str = "Nothing is waiting.";
+        match self.command {
+            None => output.list(&admin.waiting(&Filter::all()).await?, NONE, ["event", "count", "since"], |group| {
+                [group.event.clone(), group.count.to_string(), time(group.since)]
+            }),
+            Some(Command::List { selection, limit }) => output.list(
+                &admin.waiting_messages(&selection.filter(), limit).await?,
+                NONE,
+                ["id", "event", "key", "since", "note"],
+                |report| {
+                    let (message, since) = (&report.message, time(report.due_at));
+                    [
+                        message.id().to_string(),
+                        message.name().into(),
+                        optional(message.key()),
+                        since,
+                        optional(message.headers().get("error")),
+                    ]
+                },
+            ),
+            Some(Command::Discard(targets)) => {
+                let filter = targets.filter()?;
+                let count = admin.waiting(&filter).await?.iter().map(|group| group.count).sum();
+                ensure!(count > 0 || filter.id.is_none(), "no waiting message has that id: see `outbox waiting list`");
+                if count == 0 {
+                    return output.change("Discarded", "waiting message", async { Ok(0) }).await;
+                }
+                output.confirm(&format!("Discard {} for good?", counted(count, "waiting message")))?;
+                output.change("Discarded", "waiting message", admin.discard_waiting(&filter)).await
+            }
+        }
+    }
+}

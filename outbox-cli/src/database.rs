@@ -1,0 +1,115 @@
+//! From a URL to an outbox.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use outbox::runtime::{Config, Relay};
+use outbox_sqlx::{Backend, Outbox, admin::Admin};
+use sqlx::{
+    ConnectOptions, Connection, MySql, Pool, Postgres, Sqlite,
+    sqlite::{SqliteConnectOptions, SqliteJournalMode},
+};
+
+const EXAMPLES: &str = "postgres://user:password@host/name, mysql://user:password@host/name or sqlite:path/to/file.db";
+
+#[derive(clap::Args)]
+#[group(id = "database")]
+pub struct Options {
+    /// postgres://…, mysql://… or sqlite:FILE
+    #[arg(long, env = "DATABASE_URL", global = true, hide_env_values = true, value_name = "URL")]
+    database_url: Option<String>,
+    /// What the tables' names start with, if the application set a prefix
+    #[arg(long, env = "OUTBOX_PREFIX", global = true)]
+    prefix: Option<String>,
+    /// The schema that the tables are in, if the application set one
+    #[arg(long, env = "OUTBOX_SCHEMA", global = true)]
+    schema: Option<String>,
+}
+
+enum AnyOutbox {
+    Postgres(Outbox<Postgres>),
+    MySql(Outbox<MySql>),
+    Sqlite(Outbox<Sqlite>),
+}
+
+macro_rules! with_outbox {
+    ($any:expr, $outbox:ident => $body:expr) => {
+        match $any {
+            AnyOutbox::Postgres($outbox) => $body,
+            AnyOutbox::MySql($outbox) => $body,
+            AnyOutbox::Sqlite($outbox) => $body,
+        }
+    };
+}
+
+impl Options {
+    pub fn migration_sql(&self) -> Result<String> {
+        Ok(with_outbox!(self.outbox(true)?, outbox => outbox.migration_sql()))
+    }
+
+    pub async fn migrate(&self) -> Result<()> {
+        with_outbox!(self.outbox(true)?, outbox => Ok(reachable(outbox).await?.migrate().await?))
+    }
+
+    pub async fn admin(&self) -> Result<Admin> {
+        let admin = with_outbox!(self.outbox(false)?, outbox => Admin::from(reachable(outbox).await?));
+        admin.check().await?;
+        Ok(admin)
+    }
+
+    pub async fn start(&self, config: Config) -> Result<Relay> {
+        with_outbox!(self.outbox(false)?, outbox => Ok(outbox::runtime::start(reachable(outbox).await?, config).await?))
+    }
+
+    /// Does not connect.
+    fn outbox(&self, may_create: bool) -> Result<AnyOutbox> {
+        let url = self.database_url.as_deref().map(crate::input::url).filter(|url| !url.is_empty());
+        let url = url.with_context(|| format!("give --database-url or set DATABASE_URL, as in {EXAMPLES}"))?;
+        let invalid = |_| {
+            anyhow!(
+                "the database's URL is not valid: write it like {EXAMPLES}, percent-encoding any signs in the password"
+            )
+        };
+        Ok(match url.split(':').next().unwrap_or_default() {
+            "postgres" | "postgresql" => AnyOutbox::Postgres(self.named(Pool::connect_lazy(&url).map_err(invalid)?)?),
+            "mysql" | "mariadb" => AnyOutbox::MySql(self.named(Pool::connect_lazy(&url).map_err(invalid)?)?),
+            "sqlite" => {
+                let mut file: SqliteConnectOptions = url.parse().map_err(invalid)?;
+                if !file.get_filename().exists() {
+                    if !may_create {
+                        bail!(
+                            "there is no file {}: check the path, or create it with `outbox migrate`",
+                            file.get_filename().display()
+                        );
+                    }
+                    file = file.create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
+                }
+                AnyOutbox::Sqlite(self.named(Pool::connect_lazy_with(file))?)
+            }
+            _ => bail!("the database's URL has an unknown scheme: write it like {EXAMPLES}"),
+        })
+    }
+
+    fn named<DB: Backend>(&self, pool: Pool<DB>) -> Result<Outbox<DB>> {
+        let outbox = Outbox::new(pool).with_prefix(self.prefix.as_deref().unwrap_or_default())?;
+        Ok(match self.schema.as_deref().filter(|schema| !schema.trim().is_empty()) {
+            Some(schema) => outbox.with_schema(schema)?,
+            None => outbox,
+        })
+    }
+}
+
+/// A pool would try for half a minute, and then not say why.
+async fn reachable<DB: Backend>(outbox: Outbox<DB>) -> Result<Outbox<DB>>
+where
+    <DB::Connection as Connection>::Options: ConnectOptions<Connection: Sized>,
+{
+    let options = outbox.pool().connect_options();
+    let connected = tokio::time::timeout(Duration::from_secs(10), options.connect()).await;
+    match connected.unwrap_or_else(|silence| Err(std::io::Error::from(silence).into())) {
+        Ok(connection) => Ok(connection.close().await.map(|()| outbox)?),
+        Err(error) => {
+            bail!("cannot connect to the database ({error}): check the URL, and that the database is running")
+        }
+    }
+}

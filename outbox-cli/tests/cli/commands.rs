@@ -1,0 +1,82 @@
+use outbox_tests::databases;
+
+use crate::*;
+
+databases!(an_operator_sees_and_mends_what_is_stuck);
+
+async fn an_operator_sees_and_mends_what_is_stuck(db: Db) {
+    let url = &db.url;
+    assert_eq!((run(url, "status --check").await.code, json(url, "lanes").await), (0, serde_json::json!([])));
+    let id = trouble(&db).await;
+    let status = run(url, "status --check").await;
+    assert_mentions(
+        &format!("{} {}{}", status.code, status.out, status.err),
+        &["3 SUBSCRIBER", "main", "1 waiting", "3 dead letters"],
+    );
+    assert_eq!(json(url, "status").await["subscribers"][0]["pending"], 3);
+    for command in ["lanes", "dead-letters list", &format!("show {id}"), "dead-letters list --json"] {
+        let out = run(url, command).await.out;
+        assert!(out.contains("onerror") && out.contains("first") && !out.contains('\u{1b}'), "{command}: {out}");
+    }
+    assert_eq!(json(url, &format!("show {}", id.to_string().to_uppercase())).await["payload"], PAYLOAD);
+    assert_eq!(run(url, &format!("show {id} --payload")).await.out, PAYLOAD);
+    assert_mentions(&run(url, "show --key stuck").await.out, &["main: retrying", "main: pending"]);
+    assert_eq!(json(url, "dead-letters list --subscriber MAIN").await.as_array().unwrap().len(), 3);
+    assert_mentions(&run(url, "dead-letters list --limit 1").await.err, &["--after"]);
+
+    assert_mentions(&run(url, "dead-letters discard").await.err, &["--all"]);
+    assert_mentions(
+        &run(url, "dead-letters discard --all").await.err,
+        &["Discard 3 dead letters", "nothing was changed"],
+    );
+    assert_eq!(run(url, &format!("dead-letters replay {id}")).await.out, "Replayed 1 dead letter.\n");
+    assert_eq!(answering(url, "dead-letters discard --all", " Yes\n").await.out, "Discarded 2 dead letters.\n");
+    assert_eq!([run(url, "status --check").await.code, run(url, "status --check --max-lag 1ms").await.code], [0, 3]);
+    assert_eq!(json(url, "lanes retry --all --yes").await["retried"], 2);
+    assert_eq!(json(url, "waiting").await[0]["event"], "test.other.v1");
+    assert_eq!(json(url, "waiting discard --event test.other.v1 -y").await["discarded"], 1);
+    assert_eq!(json(url, "subscribers pause main").await["paused"], "main");
+    assert_mentions(&run(url, "subscribers").await.out, &["paused", "first"]);
+    assert_mentions(&answering(url, "prune --older-than 0s", "y").await.err, &["Remove 2 delivered messages"]);
+    assert_eq!(json(url, "subscribers retire main --yes").await["dropped"], 4);
+}
+
+#[tokio::test]
+async fn each_mistake_gets_one_line_and_no_password() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = format!("sqlite://{}/new.db", folder.path().display());
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let fails = async |url: &str, arguments: &str, remedy: &str| {
+        let Ran { code, err, .. } = run(url, arguments).await;
+        assert!(
+            code == 1 && err.lines().count() == 1 && err.contains(remedy) && !err.contains("hunter2"),
+            "{arguments}: {err}"
+        );
+    };
+    fails("", "status", "set DATABASE_URL").await;
+    fails("oracle://me:hunter2@127.0.0.1/x", "status", "postgres://user").await;
+    fails("postgres://me:hunter2/@127.0.0.1:x/", "status", "percent-encoding").await;
+    fails(&format!("postgres://me:hunter2@{closed}/x"), "status", "is running").await;
+    fails(&format!(" MySQL://me:hunter2@{closed}/x "), "migrate", "is running").await;
+    fails(&file, "status", "outbox migrate").await;
+    assert_eq!(run(&file, "migrate").await.code, 0);
+    fails(&file, "lanes --prefix other", "outbox migrate").await;
+    fails(&file, &format!("show {}", Uuid::nil()), "mistyped").await;
+    fails(&file, "dead-letters list --subscriber mian", "no subscriber").await;
+    fails(&file, "dashboard --listen 0.0.0.0:0", "OUTBOX_DASHBOARD_PASSWORD").await;
+    fails(&file, "relay --to smtp://me:hunter2@127.0.0.1", "nats").await;
+    fails(&file, &format!("relay --to redis://:hunter2@{closed} --max-attempts 0"), "max_attempts").await;
+    for arguments in ["status postgres://me:hunter2@127.0.0.1/x", "status --help"] {
+        let Ran { out, err, .. } = run("postgres://me:hunter2@127.0.0.1/x", arguments).await;
+        assert!(!(out + &err).contains("hunter2"), "{arguments}");
+    }
+}
+
+#[tokio::test]
+async fn the_schema_and_completions_are_printed_without_a_database() {
+    assert_mentions(
+        &run("postgres://", "migrate --print --prefix shop").await.out,
+        &["CREATE TABLE IF NOT EXISTS \"shop_outbox\""],
+    );
+    assert_mentions(&run("", "completions Bash").await.out, &["dead-letters"]);
+}

@@ -1,0 +1,40 @@
+//! One trace, from the request to another service's handler.
+
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider};
+use outbox_tests::{
+    Scratch,
+    brokers::{Broker, Site},
+};
+use tracing::Instrument;
+use tracing_subscriber::prelude::*;
+
+use crate::prelude::*;
+
+#[tokio::test]
+async fn the_context_crosses_handlers_and_the_broker() {
+    let exporter = InMemorySpanExporter::default();
+    let provider = SdkTracerProvider::builder().with_simple_exporter(exporter.clone()).build();
+    let _guard = tracing_subscriber::registry()
+        .with(tracing_opentelemetry::layer().with_tracer(provider.tracer("test")))
+        .set_default();
+    let (site, scratch, probe) = (Site::shared("webhook").await, Scratch::create(Kind::Sqlite, "").await, Probe::ok());
+    let (orders, broker) = (Db::connect(&scratch.url).await, Broker::new(&site.url));
+    let billing = map_outbox!(orders, outbox => outbox.with_prefix("billing").unwrap());
+    orders.migrate().await.and(billing.migrate().await).unwrap();
+    let consumer = billing.start(broker.consume(probe.config(&["shipped"]), "orders").await).await;
+    let publisher = orders.start(probe.config(&["translate"]).publisher("broker", broker)).await;
+
+    orders.send(Step::new("a", 1)).instrument(tracing::info_span!("request")).await;
+    probe.finished("shipped", 1).await;
+    publisher.shutdown().await.and(consumer.shutdown().await).unwrap();
+
+    let spans = exporter.get_finished_spans().unwrap();
+    let named = |name: &str| spans.iter().find(|span| span.name == name).unwrap_or_else(|| panic!("no span {name}"));
+    let parent = |child: &&opentelemetry_sdk::trace::SpanData| {
+        spans.iter().find(|span| span.span_context.span_id() == child.parent_span_id)
+    };
+    let ancestry = |name| std::iter::successors(Some(named(name)), parent).map(|span| &*span.name).collect::<Vec<_>>();
+    let origin = ["create orders", "process test.step.v1", "create test.step.v1", "request"];
+    assert_eq!([&ancestry("process test.shipped.v1")[1..], &ancestry("send orders")[1..]], [origin, origin]);
+}
