@@ -165,6 +165,9 @@ impl Dialect for Postgres {
     }
 
     fn is_captured(&self) -> Option<&'static str> {
-        Some("EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = '@outbox'::regclass)")
+        Some(
+            "EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = '@outbox'::regclass)
+             AND EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database())",
+        )
     }
 }

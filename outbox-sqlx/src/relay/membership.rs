@@ -22,6 +22,9 @@ impl Relay {
 
     /// Puts this relay on the roster as `member`, or takes it off, and brings the topology up to date.
     pub async fn amend(&self, member: Option<&Member>, sweep: bool) -> Result<()> {
+        if member.is_some_and(|member| member.manifest.captured && member.started_at.is_none()) {
+            self.check_capture().await?;
+        }
         if sweep {
             self.evict_the_silent().await?;
         }
@@ -45,6 +48,17 @@ impl Relay {
         roster::write(&mut conn, state, &before, &after).await?;
         conn.commit().await?;
         self.roster_at(&mut self.db.connect().await?, None).await.map(drop)
+    }
+
+    /// Without a slot, integration events would be let go with nobody to publish them.
+    async fn check_capture(&self) -> Result<()> {
+        let (dialect, mut conn) = (self.db.dialect, self.db.connect().await?);
+        let query = Query::new(format!("SELECT 1 FROM @state WHERE {}", dialect.is_captured().unwrap_or("1 = 0")));
+        conn.fetch_first(query, |_| Ok(())).await?.ok_or_else(|| {
+            let needs =
+                "`published_by_cdc` needs PostgreSQL, a publication of the outbox's table, and a replication slot";
+            outbox::Error::Invalid(format!("cannot start the relay: {needs}: start the connector first"))
+        })
     }
 
     /// A frozen relay may hold the route lock, or rows that its handlers wrote.

@@ -120,7 +120,7 @@ impl Config {
     }
 
     /// Declares that change data capture, such as Debezium, publishes the integration events, so that they do not wait
-    /// for a publisher. Its replication slot must exist first.
+    /// for a publisher. It needs PostgreSQL, and `start` fails until the publication and the replication slot exist.
     pub fn published_by_cdc(self) -> Self {
         Self { captured: true, ..self }
     }

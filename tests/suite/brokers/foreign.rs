@@ -125,8 +125,8 @@ fn another_library_reads_what_we_write() {
     let event = to_event(&reqwest::header::HeaderMap::from_iter(headers), message.payload().into()).unwrap();
     assert_eq!((event.id(), event.ty(), &**event.source()), (&*message.id().to_string(), "orders.placed.v1", "orders"));
     assert_eq!(
-        (event.datacontenttype(), event.data().unwrap().to_string().contains(r#"{\"id\":7}"#)),
-        (Some("application/json"), true)
+        (event.datacontenttype(), event.data()),
+        (Some("application/json"), Some(&message.payload().to_vec().into()))
     );
     let extensions = ["partitionkey", "sequence", "causationid"].map(|name| event.extension(name).unwrap().to_string());
     assert_eq!(extensions, ["7", "00000000000000000042", "c"]);

@@ -44,7 +44,7 @@ fn variant(alternative: &Value) -> Option<String> {
 
 fn describe(alternative: &Value) -> String {
     variant(alternative).map_or_else(
-        || alternative["format"].as_str().unwrap_or(kind(alternative)).into(),
+        || alternative["format"].as_str().filter(|_| kind(alternative) != "null").unwrap_or(kind(alternative)).into(),
         |name| format!("the variant `{name}`"),
     )
 }

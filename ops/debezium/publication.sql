@@ -1,0 +1,19 @@
+-- Prepares the table `outbox` for Debezium, on PostgreSQL 15 or later with wal_level = logical. Run it once.
+BEGIN;
+
+-- The event router reads one column, so integration events keep their body in `payload_bytes`, whatever its type.
+CREATE FUNCTION outbox_one_body() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.payload_bytes := coalesce(NEW.payload_bytes, convert_to(NEW.payload::text, 'UTF8'), '');
+    NEW.content_type := coalesce(NEW.content_type, 'application/json');
+    NEW.payload := NULL;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER one_body BEFORE INSERT OR UPDATE ON outbox
+    FOR EACH ROW WHEN (NEW.topic IS NOT NULL) EXECUTE FUNCTION outbox_one_body();
+UPDATE outbox SET topic = topic WHERE topic IS NOT NULL;
+
+-- Only integration events have a topic. A relay inserts a delayed one again, without `deliver_at`, when it falls due.
+CREATE PUBLICATION outbox FOR TABLE outbox WHERE (topic IS NOT NULL AND deliver_at IS NULL) WITH (publish = 'insert');
+
+COMMIT;

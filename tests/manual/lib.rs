@@ -1,0 +1,3 @@
+#![allow(dead_code, unused_variables, reason = "nothing calls an example")]
+
+include!(concat!(env!("OUT_DIR"), "/pages.rs"));
