@@ -54,8 +54,9 @@ pub async fn insert(executor: &mut Executor<'_>, bell: &Bell, mut drafts: &[Draf
             bytes <= MOST_BYTES
         });
         let (chunk, rest) = drafts.split_at(fitting.count().max(1));
-        executor.execute(statement(db, rows(chunk), bell.notification(db))).await?;
-        bell.ring(Wakeup::soon);
+        let notification = bell.notification(db);
+        executor.execute(statement(db, rows(chunk), notification)).await?;
+        bell.ring(if notification.is_some() { Wakeup::announce } else { Wakeup::soon });
         drafts = rest;
     }
     Ok(())

@@ -143,6 +143,20 @@ impl Dialect for Postgres {
         format!("DELETE FROM {table} WHERE ctid = ANY(ARRAY({found}))")
     }
 
+    /// One range scan, and a binary search for each row's place in the batch: there is no join to plan badly.
+    fn move_rows(&self, into: &str, columns: &str, batch: Batch) -> Vec<Query> {
+        let picked: Vec<_> =
+            (1..).zip(batch.names()).map(|(n, name)| format!("(${n}::bigint[])[t.place] AS {name}")).skip(1).collect();
+        let (rows, mut arrays) =
+            (batch.rows, batch.columns.into_iter().map(|(_, column)| Value::Array(column)).peekable());
+        let Some(origins) = arrays.peek().cloned().filter(|_| rows > 0) else { return Vec::new() };
+        let delete = "DELETE FROM @outbox WHERE deliver_at IS NULL AND seq > 0 AND seq BETWEEN ($1::bigint[])[1] AND ($1::bigint[])[$2]
+                      AND seq = ($1::bigint[])[width_bucket(seq, $1::bigint[])] RETURNING *, width_bucket(seq, $1::bigint[]) AS place";
+        // These come first among the writes that are combined, so the delete is `w0`.
+        let insert = format!("{into} SELECT {columns} FROM w0 t, LATERAL (SELECT {}) b", picked.join(", "));
+        vec![Query::new(delete).bind(origins).bind(rows), Query::new(insert).bind_all(arrays)]
+    }
+
     fn read_ranges(&self, columns: &str, ranges: &[Range], limit: usize) -> Vec<Query> {
         let sql = format!(
             "SELECT t.lane, {columns} FROM @batch, LATERAL (

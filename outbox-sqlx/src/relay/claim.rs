@@ -43,7 +43,7 @@ impl Relay {
         let mut barriers = barriers(&mut conn, &roster.topology, &due).await?;
         let ranges: Vec<_> =
             due.iter().map(|lane| Range { lane: lane.id.lane, head: lane.head, tail: lane.tail }).collect();
-        let per_lane = (appetite.messages / due.len()).clamp(1, appetite.per_lane);
+        let per_lane = appetite.messages.div_ceil(due.len()).clamp(1, appetite.per_lane);
         let mut found = HashMap::<_, Vec<_>>::new();
         for query in dialect.read_ranges(&messages::columns(Bodies::Small), &ranges, per_lane) {
             for (lane, stored) in conn.fetch(query, |row| Ok((row.int()?, messages::read(row)?))).await? {

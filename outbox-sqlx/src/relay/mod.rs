@@ -167,8 +167,8 @@ impl<DB: Backend> Session for RelaySession<DB> {
         self.relay.look(subscribers, horizon).await.inspect_err(|_| self.relay.floors.forget())
     }
 
-    async fn route(&self, limit: usize, offers: &[Appetite]) -> Result<Option<Routed>> {
-        self.relay.route(limit, offers).await.inspect_err(|_| self.relay.floors.forget())
+    async fn route(&self, limit: usize, offers: &[Appetite], linger: Duration) -> Result<Option<Routed>> {
+        self.relay.route(limit, offers, self.wakeup.linger(linger)).await.inspect_err(|_| self.relay.floors.forget())
     }
 
     async fn claim(&self, appetite: &Appetite) -> Result<Vec<Claim>> {

@@ -20,7 +20,12 @@ const MOST_BYTES: usize = 32 << 20;
 const SMALL_BATCH: usize = 64;
 
 impl Relay {
-    pub async fn route(&self, limit: usize, offers: &[Appetite]) -> Result<Option<Routed>> {
+    pub async fn route(
+        &self,
+        limit: usize,
+        offers: &[Appetite],
+        linger: impl Future<Output = ()>,
+    ) -> Result<Option<Routed>> {
         let mut conn = self.db.begin().await?;
         let Some(before) = State::read(&mut conn, Lock::Skip).await? else {
             return conn.commit().await.map(|()| None);
@@ -29,6 +34,7 @@ impl Relay {
         if before.fell_due {
             self.promote(&mut conn, limit).await?;
         }
+        linger.await;
         let floor = self.floors.seq();
         let settled = match self.db.dialect.writers().filter(|_| before.rescan.is_none() && self.floors.wants_writers())
         {
@@ -120,43 +126,40 @@ impl Relay {
     }
 
     fn moves(&self, placements: &[Placement], state: &State) -> Vec<Query> {
-        const SAME: &str = "id, event_type, aggregate_id, topic, source, content_type";
-        let (dialect, ints) = (self.db.dialect, |field: fn(&Placement) -> i64| placements.iter().map(field));
-        let into = format!(
-            "INSERT INTO @messages (position, lane, flags, routed_at, {SAME}, headers, created_at, ready_at, size, payload)"
-        );
+        const SAME: &str =
+            "b.position, b.lane, b.flags, @now, id, event_type, aggregate_id, topic, source, content_type";
+        let (dialect, all) = (self.db.dialect, placements.iter().collect::<Vec<_>>());
+        let into =
+            "INSERT INTO @messages (position, lane, flags, routed_at, id, event_type, aggregate_id, topic, source,
+                    content_type, headers, created_at, ready_at, size, payload)";
         let places = |placements: &[&Placement]| {
             let ints = |field: fn(&Placement) -> i64| placements.iter().copied().map(field);
             Batch::default()
                 .int("origin", ints(|one| one.origin))
-                .int("was", ints(|one| one.lane.max(0)))
                 .int("position", ints(|one| one.position))
                 .int("lane", ints(|one| one.lane))
                 .int("flags", ints(|one| one.flags.into()))
         };
-        let all: Vec<_> = placements.iter().collect();
         if state.rescan.is_none() {
-            let columns = format!(
-                "b.position, b.lane, b.flags, $1, {SAME}, {}, {}, {}, {}, {}",
-                dialect.cast("t.headers", "text"),
-                dialect.micros("t.created_at"),
-                messages::ready_at(&self.db),
-                dialect.size(),
-                dialect.body()
+            let (headers, created_at) = (dialect.cast("t.headers", "text"), dialect.micros("t.created_at"));
+            let (ready_at, size, body) = (messages::ready_at(&self.db), dialect.size(), dialect.body());
+            return dialect.move_rows(
+                into,
+                &format!("{SAME}, {headers}, {created_at}, {ready_at}, {size}, {body}"),
+                places(&all),
             );
-            let insert =
-                Query::new(format!("{into} {}", dialect.probe("@outbox", &columns, "t.seq = b.origin", Lock::None)));
-            let origins = Batch::default().int("seq", ints(|one| one.origin));
-            return vec![insert.bind(state.now).batch(places(&all)), self.db.delete("@outbox", origins)];
         }
+        // A message without a key waits in lane 0.
+        let places =
+            |placements: &[&Placement]| places(placements).int("was", placements.iter().map(|one| one.lane.max(0)));
         const WAITING: &str = "t.lane = b.was AND t.position = b.origin";
-        let columns = format!("b.position, b.lane, b.flags, $1, {SAME}, headers, created_at, ready_at, size, payload");
+        let columns = format!("{SAME}, headers, created_at, ready_at, size, payload");
         let copy = format!("{into} {}", dialect.probe("@messages", &columns, WAITING, Lock::None));
         // One that goes on waiting is copied onto itself, which changes its flags.
         let copy = format!("{copy} {}", dialect.on_conflict("@messages", dialect.message_key(), &[], &["flags"]));
         let freed: Vec<_> = placements.iter().filter(|one| one.position > 0).collect();
         let delete = Query::new(dialect.delete("@messages", WAITING)).batch(places(&freed));
-        vec![Query::new(copy).bind(state.now).batch(places(&all)), delete]
+        vec![Query::new(copy).batch(places(&all)), delete]
     }
 
     /// Makes or extends lanes, after `writes`. An existing lane keeps its due time and its lease.

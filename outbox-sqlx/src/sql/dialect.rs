@@ -109,6 +109,14 @@ pub trait Dialect: Send + Sync {
     /// `SELECT columns` for the rows that match the batch, locked in the batch's order.
     fn probe(&self, table: &str, columns: &str, on: &str, lock: Lock) -> String;
     fn delete(&self, table: &str, on: &str) -> String;
+    /// Deletes due rows of `outbox`, and inserts `columns` of them `into` another table. The batch has only integers,
+    /// the first of which, `origin`, is the rows' ascending `seq`.
+    fn move_rows(&self, into: &str, columns: &str, batch: Batch) -> Vec<Query> {
+        const ON: &str = "t.seq = b.origin";
+        let insert = Query::new(format!("{into} {}", self.probe("@outbox", columns, ON, Lock::None)));
+        let origins = Batch { rows: batch.rows, columns: batch.columns.iter().take(1).cloned().collect() };
+        vec![insert.batch(batch), Query::new(self.delete("@outbox", ON)).batch(origins)]
+    }
     /// Ends an `INSERT … SELECT … FROM @batch`: on a duplicate key, adds to some columns and replaces others.
     fn on_conflict(&self, table: &str, key: &str, add: &[&str], replace: &[&str]) -> String {
         let added = add.iter().map(|column| format!("{column} = {table}.{column} + excluded.{column}"));

@@ -129,9 +129,3 @@ impl Catalog {
         }
     }
 }
-
-impl HandlerEntry {
-    fn full_name(&self) -> String {
-        format!("{}/{}", self.subscriber, self.name)
-    }
-}

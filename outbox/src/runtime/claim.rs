@@ -109,19 +109,27 @@ impl Worker {
 
     /// What the router may lease for this worker. Nothing while older lanes are due, or those would starve.
     pub fn offer(&self) -> Option<Appetite> {
-        let state = self.state.lock();
-        self.appetite(&state, 1).filter(|_| !state.due && state.breaker.next_probe().is_none())
+        let (state, batch_size) = (self.state.lock(), self.settings.batch_size);
+        // A fast worker will have finished this batch by the time that the next is routed.
+        let finishing = if self.is_fast(&state) { batch_size } else { 0 };
+        self.appetite(&state, 1, finishing).filter(|_| !state.due && state.breaker.next_probe().is_none())
     }
 
     /// Whether it is busy, but fast enough to take a whole batch in a moment.
     pub fn is_catching_up(&self) -> bool {
         let state = self.state.lock();
-        let is_fast = state.pace.per_window() >= self.settings.batch_size && state.last_finish.elapsed() < WINDOW;
         let is_open = state.duty.active && state.breaker.next_probe().is_none();
-        is_open && is_fast && (state.due || state.claiming || state.messages > 0)
+        let is_busy = state.due || state.claiming || state.messages > self.settings.batch_size;
+        is_open && is_busy && (self.is_fast(&state) || state.pace.is_unknown())
     }
 
-    fn appetite(&self, state: &State, depth: usize) -> Option<Appetite> {
+    fn is_fast(&self, state: &State) -> bool {
+        let Settings { concurrency, batch_size, .. } = self.settings;
+        state.pace.per_window().saturating_mul(concurrency) >= batch_size && state.last_finish.elapsed() < WINDOW
+    }
+
+    /// Leaves out `finishing` of the messages that it holds.
+    fn appetite(&self, state: &State, depth: usize, finishing: usize) -> Option<Appetite> {
         let Settings { concurrency, batch_size, .. } = self.settings;
         let subscriber = self.name.clone();
         if !state.duty.active || state.unsettled > 2 * batch_size {
@@ -134,7 +142,7 @@ impl Worker {
         let free = concurrency.saturating_sub(state.running + state.queue.len());
         let per_lane = state.pace.per_window().min(batch_size);
         let ahead = per_lane.saturating_mul(concurrency).min(batch_size);
-        let room = ahead.saturating_sub(state.messages);
+        let room = ahead.saturating_sub(state.messages.saturating_sub(finishing));
         // With every slot busy, reading ahead pays only in bulk, and only while turns are seen to end.
         let reads_ahead = room > 0 && room >= ahead / 2 && state.last_finish.elapsed() < PATIENCE;
         let lanes = free.max(room / depth).clamp(1, batch_size);
@@ -190,7 +198,7 @@ impl Worker {
             (state.messages, state.unsettled) = (state.messages - turn.size(), state.unsettled + 1);
             shared.outgoing.push(self.clone(), turn.give_back());
         }
-        let appetite = self.appetite(&state, state.depth).filter(|_| state.due);
+        let appetite = self.appetite(&state, state.depth, 0).filter(|_| state.due);
         if appetite.is_some() {
             (state.due, state.claiming) = (false, true);
         }
@@ -247,7 +255,7 @@ impl Worker {
                 state.last_finish = Instant::now();
                 state.pace.record(finished.messages, started.elapsed());
             }
-            if state.due && self.appetite(&state, state.depth).is_some() {
+            if state.due && self.appetite(&state, state.depth, 0).is_some() {
                 self.changed.notify_one();
             }
             if state.messages == 0 {

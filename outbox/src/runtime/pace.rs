@@ -18,6 +18,10 @@ impl Pace {
         self.messages = self.messages * 0.9 + messages as f64;
     }
 
+    pub fn is_unknown(&self) -> bool {
+        self.messages == 0.0
+    }
+
     /// How many messages one lane finishes in a window; 0 until that is known.
     pub fn per_window(&self) -> usize {
         (WINDOW.as_secs_f64() * self.messages / self.seconds.max(1e-9)) as usize

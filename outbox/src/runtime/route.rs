@@ -10,6 +10,8 @@ use crate::Error;
 /// After any sign of work the relay looks again this soon, then half as often each time, down to the poll interval.
 /// That finds the commits which no notification announced.
 const FIRST_LOOK: Duration = Duration::from_millis(2);
+/// An idle router takes its lock while a local producer is still committing, which saves two round trips of latency.
+const LINGER: Duration = Duration::from_millis(3);
 /// Under steady traffic the router lets messages gather, since a route costs much the same for one as for fifty.
 const GATHER_EACH: Duration = Duration::from_micros(250);
 const GATHER_MOST: Duration = Duration::from_millis(10);
@@ -24,7 +26,8 @@ struct Router {
 
 #[derive(Clone, Copy)]
 enum Step {
-    Route,
+    /// After waiting this long, at most, for an announced commit.
+    Route(Duration),
     Look,
     /// Until a wake-up, the next look, or something known to fall due after this long.
     Wait(Duration),
@@ -41,8 +44,8 @@ pub async fn run(shared: Arc<Shared>) {
                 continue;
             }
             // However much there is to route, retries fall due too.
-            Step::Route if router.looked.elapsed() < shared.config.poll_interval => router.route().await,
-            Step::Route | Step::Look => router.look().await,
+            Step::Route(linger) if router.looked.elapsed() < shared.config.poll_interval => router.route(linger).await,
+            Step::Route(_) | Step::Look => router.look().await,
         };
         *shared.outage.lock() = outcome.as_ref().err().cloned();
         if let Ok(next) = outcome {
@@ -73,16 +76,16 @@ impl Router {
         }
         let later = outlook.lanes.into_iter().flatten().filter(|due| !due.is_zero());
         Ok(match later.chain(outlook.route).min() {
-            Some(Duration::ZERO) => self.route().await?,
+            Some(Duration::ZERO) => self.route(Duration::ZERO).await?,
             due => Step::Wait(due.unwrap_or(Duration::MAX)),
         })
     }
 
-    async fn route(&mut self) -> Result<Step, Error> {
+    async fn route(&mut self, linger: Duration) -> Result<Step, Error> {
         let shared = &self.shared;
         let offers: Vec<_> = self.workers().iter().filter_map(|worker| worker.offer()).collect();
         let (limit, sent) = (shared.config.settings("").batch_size, Instant::now());
-        let Some(routed) = shared.attempt("route", shared.session.route(limit, &offers)).await? else {
+        let Some(routed) = shared.attempt("route", shared.session.route(limit, &offers, linger)).await? else {
             // Another relay is routing, and what it leaves is found by looking.
             self.pause = self.pause.clamp(2 * FIRST_LOOK, 25 * FIRST_LOOK);
             return Ok(Step::Wait(Duration::MAX));
@@ -101,7 +104,7 @@ impl Router {
                 worker.lanes_due();
             }
         }
-        self.pause = FIRST_LOOK;
+        self.pause = 2 * FIRST_LOOK;
         if routed.more {
             // Lanes leased as they are routed cost half as much, so give fast workers a moment to make room.
             let caught_up = async {
@@ -115,14 +118,15 @@ impl Router {
         } else {
             return Ok(Step::Wait(Duration::MAX));
         }
-        Ok(Step::Route)
+        Ok(Step::Route(Duration::ZERO))
     }
 
     async fn wait(&mut self, due: Duration) -> Step {
         let (wakeup, pause) = (self.shared.session.wakeup(), self.pause.min(self.shared.config.poll_interval));
         tokio::select! {
             biased;
-            () = wakeup.now.notified() => Step::Route,
+            () = wakeup.now.notified() => Step::Route(Duration::ZERO),
+            () = wakeup.announced.notified() => Step::Route(LINGER),
             () = wakeup.soon.notified(), if pause > FIRST_LOOK => {
                 self.pause = FIRST_LOOK;
                 Step::Wait(due)

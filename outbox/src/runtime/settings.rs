@@ -41,7 +41,7 @@ macro_rules! setters {
         $crate::runtime::settings::setters! {
             /// How many of a subscriber's lanes run at once in this relay. Default: 32.
             concurrency: usize,
-            /// The most messages that are routed at once, or held in memory for one subscriber. Default: 4096.
+            /// The most messages that are routed at once. A subscriber holds up to twice as many. Default: 8192.
             batch_size: usize,
             /// How long a handler or a publisher may take before it is cancelled and retried. Default: 5 minutes.
             handler_timeout: Duration,
@@ -104,7 +104,7 @@ impl SubscriberConfig {
         };
         Settings {
             concurrency: own.concurrency.or(relay.concurrency).unwrap_or(32),
-            batch_size: own.batch_size.or(relay.batch_size).unwrap_or(4096),
+            batch_size: own.batch_size.or(relay.batch_size).unwrap_or(8192),
             handler_timeout: duration(own.handler_timeout, relay.handler_timeout, 300),
             retry: RetryPolicy {
                 max_attempts: own.max_attempts.or(relay.max_attempts).unwrap_or(15),

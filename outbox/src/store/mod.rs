@@ -71,8 +71,9 @@ pub trait Session: Send + Sync {
 
     /// Finds, without locks, what is due now or within `horizon`.
     async fn look(&self, subscribers: &[Arc<str>], horizon: Duration) -> Result<Outlook, Error>;
-    /// Routes up to `limit` messages, unless another relay is routing.
-    async fn route(&self, limit: usize, offers: &[Appetite]) -> Result<Option<Routed>, Error>;
+    /// Routes up to `limit` messages, unless another relay is routing. With the lock taken, it first waits up to
+    /// `linger` for a commit.
+    async fn route(&self, limit: usize, offers: &[Appetite], linger: Duration) -> Result<Option<Routed>, Error>;
     async fn claim(&self, appetite: &Appetite) -> Result<Vec<Claim>, Error>;
     /// Reads a lane's messages in a range of positions, with their bodies.
     async fn load(&self, lane: i64, first: i64, last: i64) -> Result<Vec<Stored>, Error>;

@@ -59,8 +59,12 @@ impl Harness {
     pub async fn run_until_idle(&self) -> Result<Vec<Failed>, Error> {
         let mut failures = Vec::new();
         for _ in 0..MOST_ROUNDS {
-            let mut was_busy =
-                self.0.session.route(BATCH, &[]).await?.is_none_or(|routed| routed.more || routed.count > 0);
+            let mut was_busy = self
+                .0
+                .session
+                .route(BATCH, &[], Duration::ZERO)
+                .await?
+                .is_none_or(|routed| routed.more || routed.count > 0);
             for worker in self.workers() {
                 was_busy |= self.work(&worker, &mut failures).await?;
             }

@@ -135,7 +135,7 @@ mod five {
         ($($name:ident),*) => {$(
             #[handler]
             async fn $name(_: &Happened, counter: State<Counter>) -> Result<(), Failure> {
-                counter.0.fetch_add((stringify!($name) == "e").into(), Relaxed);
+                counter.0.0.fetch_add((stringify!($name) == "e").into(), Relaxed);
                 Ok(())
             }
         )*};

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, path::Path};
 use compare::{Mismatch, mismatches};
 use serde_json::Value;
 
-use super::{Catalog, EventEntry, Shape};
+use super::{Catalog, EventEntry, HandlerEntry, Shape};
 use crate::event::{JSON, family};
 
 const UPDATE: &str = "OUTBOX_UPDATE_CONTRACT";
@@ -83,9 +83,8 @@ impl Catalog {
             };
             breaches.extend(problems.into_iter().map(|problem| format!("{}: {problem}", old.name)));
         }
-        let is_heir = |new: &super::HandlerEntry, name: &String| new.full_name() == *name || new.was.contains(name);
-        let family =
-            |handler: &super::HandlerEntry| handler.takes.first().and_then(|name| family(name)).map(String::from);
+        let is_heir = |new: &HandlerEntry, name: &String| new.full_name() == *name || new.was.contains(name);
+        let family = |handler: &HandlerEntry| handler.takes.first().and_then(|name| family(name)).map(String::from);
         for old in &earlier.handlers {
             let name = old.full_name();
             if let Some(new) = self.handlers.iter().find(|new| is_heir(new, &name)) {
@@ -156,4 +155,10 @@ fn unreadable(was: &Shape, is: &Shape, new: &EventEntry) -> Vec<Mismatch> {
         found.retain(|mismatch| mismatch.ignored_field.as_ref().is_some_and(is_lost));
     }
     found
+}
+
+impl HandlerEntry {
+    fn full_name(&self) -> String {
+        format!("{}/{}", self.subscriber, self.name)
+    }
 }
