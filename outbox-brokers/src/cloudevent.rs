@@ -123,7 +123,17 @@ impl Binding {
         incoming(attributes, record, payload).map(Some)
     }
 
-    pub(crate) fn attributes(self, record: &Record) -> BTreeMap<String, String> {
+    /// A record's headers that may be stored. Any other header of a request could be a login.
+    pub(crate) fn without_credentials(self, record: &Record) -> BTreeMap<&String, &String> {
+        let is_request = self.percent_encodes && self.has_content_type;
+        record
+            .headers
+            .iter()
+            .filter(|(name, _)| !is_request || name.starts_with(self.prefix) || *name == CONTENT_TYPE)
+            .collect()
+    }
+
+    fn attributes(self, record: &Record) -> BTreeMap<String, String> {
         let prefix = self.prefix.to_ascii_lowercase();
         let attribute = |(name, value): (&String, &String)| {
             let name = name.strip_prefix(&prefix).or_else(|| name.strip_prefix("cloudevents:"))?;

@@ -108,7 +108,7 @@ impl Intake {
         understood.unwrap_or_else(|_| Err("the `foreign` function panicked".into())).unwrap_or_else(|error| {
             let Record { source, id, topic, key, .. } = &record;
             tracing::warn!(name: "outbox.unreadable", source, id, %error, "a record was not understood, and is kept as waiting");
-            let about = serde_json::json!({ "topic": topic, "key": key, "attributes": self.binding.attributes(&record) }).to_string();
+            let about = serde_json::json!({ "topic": topic, "key": key, "headers": self.binding.without_credentials(&record) }).to_string();
             let kept = Incoming::unreadable(source, id, record.payload.clone(), &error.to_string());
             Some(kept.header("record", &about[..about.floor_char_boundary(8000)]))
         })

@@ -69,12 +69,12 @@ pub async fn confirm(
     Query(Chosen { action }): Query<Chosen>,
     Query(selection): Query<Selection>,
 ) -> Response {
-    let ([label, _, back], filter) = (action.words(), selection.filter());
+    let [label, _, back] = action.words();
     let content = async {
+        let filter = app.admin.as_of_now(selection.filter()).await?;
+        let selection = selection.limited_as(&filter);
         let (count, noun) = match action {
-            Action::DiscardWaiting => {
-                (app.admin.waiting(&filter).await?.iter().map(|group| group.count).sum(), "waiting message")
-            }
+            Action::DiscardWaiting => (app.admin.count_untaken(&filter).await?, "waiting message"),
             _ => (app.admin.count_dead_letters(&filter).await?, "dead letter"),
         };
         Ok(html! {

@@ -1,5 +1,7 @@
 //! A filter, as it travels in a URL. Percent-encoding keeps every byte, which a form's fields would not.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use outbox::Uuid;
 use outbox_sqlx::admin::Filter;
 use serde::{Deserialize, Serialize};
@@ -12,6 +14,8 @@ pub struct Selection {
     pub event: Option<String>,
     pub handler: Option<String>,
     pub error: Option<String>,
+    /// In microseconds since 1970.
+    pub until: Option<u64>,
 }
 
 impl Selection {
@@ -27,7 +31,16 @@ impl Selection {
         let (mut filter, ours) = (Filter::all(), self.clone());
         (filter.subscriber, filter.id, filter.key) = (ours.subscriber, ours.id, ours.key);
         (filter.event, filter.handler, filter.exact_error) = (ours.event, ours.handler, ours.error);
+        filter.until = ours.until.map(|micros| UNIX_EPOCH + Duration::from_micros(micros));
         filter
+    }
+
+    /// With the time limit of this filter.
+    pub fn limited_as(self, filter: &Filter) -> Self {
+        Self {
+            until: filter.until.and_then(|until| until.duration_since(UNIX_EPOCH).ok()?.as_micros().try_into().ok()),
+            ..self
+        }
     }
 
     pub fn link(&self, page: &str, more: impl Serialize) -> String {

@@ -66,7 +66,7 @@ fn rows(drafts: &[Draft]) -> Batch {
     let json: Vec<_> = drafts.iter().map(Draft::json).collect();
     let raw = || drafts.iter().zip(&json).map(|(draft, json)| json.is_none().then_some(draft));
     let headers = |draft: &Draft| serde_json::to_string(&draft.headers).ok().filter(|_| !draft.headers.is_empty());
-    let flags = |draft: &Draft| i64::from(Flags { optional: draft.optional, blocks: false });
+    let flags = |draft: &Draft| i64::from(Flags { optional: draft.optional, ..Flags::default() });
     let mut batch = Batch::default()
         .text("id", drafts.iter().map(|draft| draft.id.to_string()))
         .text("event_type", drafts.iter().map(|draft| draft.name.to_string()))

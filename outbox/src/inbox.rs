@@ -133,12 +133,19 @@ pub enum Receipt {
 pub struct Inbox {
     pub(crate) session: Arc<dyn Session>,
     pub(crate) limit: std::time::Duration,
+    pub(crate) consumer: String,
 }
 
 impl Inbox {
     /// Stores the messages, in this order and in one transaction. If one is invalid, none is stored.
     pub async fn receive_all(&self, messages: &[Incoming]) -> Result<Vec<Receipt>, Error> {
         crate::runtime::shared::within(self.limit, self.session.receive(messages)).await
+    }
+
+    /// Logs and counts a failure that the consumer goes on after. One that it returns is reported for it.
+    pub fn report(&self, error: &dyn std::fmt::Display) {
+        crate::telemetry::metrics::consumer_error(&self.consumer);
+        tracing::warn!(name: "outbox.consumer_failed", consumer = self.consumer, %error, "a consumer failed and will try again");
     }
 
     /// The largest payload that it takes, in bytes.

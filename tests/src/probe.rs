@@ -56,6 +56,10 @@ impl Probe {
         Self::failing(|_| None)
     }
 
+    pub fn sleeping(length: std::time::Duration) -> Self {
+        Self::new(move |_| futures_util::FutureExt::map(tokio::time::sleep(length), Ok))
+    }
+
     pub fn failing(failure: impl Fn(&Call) -> Option<Failure> + Send + Sync + 'static) -> Self {
         Self::new(move |call| std::future::ready(failure(&call).map_or(Ok(()), Err)))
     }

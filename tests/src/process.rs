@@ -53,7 +53,7 @@ pub async fn until_stopped() {
 pub async fn serve(config: Config) -> anyhow::Result<()> {
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
-        .with_env_filter(tracing_subscriber::EnvFilter::from_default_env())
+        .with_env_filter(std::env::var("RUST_LOG").unwrap_or("off".into()))
         .init();
     let relay = Db::connect(&setting("DATABASE_URL")).await.try_start(config).await?;
     until_stopped().await;

@@ -8,6 +8,8 @@ databases!(
     an_undecodable_row_keeps_its_bytes,
     a_replay_never_runs_beside_its_key,
     a_failed_replay_is_dead_again,
+    a_discard_during_a_replay_holds,
+    only_what_was_counted_is_discarded,
     dead_letters_are_paged_filtered_and_grouped,
 );
 
@@ -84,11 +86,10 @@ async fn a_replay_never_runs_beside_its_key(db: Db) {
     let probe = Probe::new(move |call| {
         let gate = held.clone();
         async move {
-            match (call.n, call.repeats) {
-                (0, 0) => Err(Failure::permanent("no")),
-                (1, _) => Ok(gate.opened().await),
-                _ => Ok(()),
+            if call.n == 1 {
+                gate.opened().await;
             }
+            if (call.n, call.repeats) == (0, 0) { Err(Failure::permanent("no")) } else { Ok(()) }
         }
     });
     let _relays = [db.start(probe.config(&["first"])).await, db.start(probe.config(&["first"])).await];
@@ -145,4 +146,38 @@ async fn dead_letters_are_paged_filtered_and_grouped(db: Db) {
     assert_eq!(db.replay(&all()).await.unwrap(), 1082);
     let status = db.status().await.unwrap();
     assert_eq!((status.dead(), status.pending()), (0, 1082));
+}
+
+async fn a_discard_during_a_replay_holds(db: Db) {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let probe = Probe::new(move |call| {
+        let gate = held.clone();
+        async move {
+            if call.repeats == 1 {
+                gate.opened().await;
+            }
+            Err(Failure::permanent("no"))
+        }
+    });
+    let _relay = db.start(probe.config(&["first"])).await;
+    let ids = db.send(Step::new("a", 0)).await;
+    until_dead(&db, 1).await;
+    db.replay(&Filter::all()).await.unwrap();
+    probe.started("first", 2).await;
+    assert_eq!(db.discard(&Filter::all().id(ids[0])).await.unwrap(), 1);
+    gate.open();
+    db.drained().await;
+    assert_eq!(db.count("outbox_dead_letters").await, 0);
+}
+
+async fn only_what_was_counted_is_discarded(db: Db) {
+    let _relay = db.start(Probe::failing(permanent(|_| true)).config(&["first"])).await;
+    db.send(Step::new("a", 0)).await;
+    until_dead(&db, 1).await;
+    let counted = db.as_of_now(Filter::all()).await.unwrap();
+    until("the clock has moved", async || db.as_of_now(Filter::all()).await.unwrap() != counted).await;
+    let later = db.send(Step::new("a", 1)).await;
+    until_dead(&db, 2).await;
+    assert_eq!((db.discard(&counted).await.unwrap(), until_dead(&db, 1).await[0].id), (1, later[0]));
 }

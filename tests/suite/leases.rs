@@ -19,7 +19,7 @@ databases!([postgres, mysql]: a_frozen_relay_loses_its_locks);
 const LEASE: Duration = ms(1500);
 
 async fn a_handler_may_outlast_its_lease(db: Db) {
-    let probe = Probe::new(async |_| Ok(tokio::time::sleep(LEASE * 5).await));
+    let probe = Probe::sleeping(LEASE * 5);
     let config = || probe.config(&["first"]).lease(LEASE);
     let _relays = [db.start(config()).await, db.start(config()).await];
     db.send(Step::new("a", 1)).await;
@@ -36,7 +36,8 @@ async fn handlers_cannot_starve_the_renewals(db: Db) {
         async move {
             with_outbox!(pool, outbox => {
                 let _held = outbox.pool().acquire().await?;
-                Ok(tokio::time::sleep(LEASE * 2).await)
+                tokio::time::sleep(LEASE * 2).await;
+                Ok(())
             })
         }
     });

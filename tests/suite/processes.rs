@@ -76,7 +76,7 @@ async fn a_message_that_kills_the_process_is_dead_lettered(db: Db) {
     .await;
     db.drained().await;
     let dead = until_dead(&db, 1).await.remove(0);
-    assert_eq!((dead.key.as_deref(), deaths), (Some("poison"), 5));
+    assert_eq!((dead.key.as_deref(), deaths), (Some("poison"), 6));
     assert_mentions(dead.error, &["died 3 times"]);
     assert!((1..=3).all(|key| noted(&journal, "mail", key).ends_with(&[2])));
 }

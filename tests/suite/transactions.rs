@@ -9,6 +9,7 @@ databases!(
     returned_events_keep_their_order_across_kinds_of_handler,
     a_timeout_frees_the_transaction,
 );
+databases!([sqlite]: a_hung_transaction_costs_an_attempt_within_the_lease);
 databases!([postgres]: a_swallowed_error_does_not_count_as_success);
 
 async fn a_failed_handler_leaves_nothing(db: Db) {
@@ -79,4 +80,11 @@ async fn a_timeout_frees_the_transaction(db: Db) {
     db.send([Step::new("a", 1), Step::new("b", 2)]).await;
     db.drained().await;
     assert_eq!(db.ints("SELECT n FROM effects ORDER BY n").await, [1, 2]);
+}
+
+async fn a_hung_transaction_costs_an_attempt_within_the_lease(db: Db) {
+    db.sql(EFFECTS).await;
+    let _relay = db.start(Gate::default().holds(|_| true).config(&["sqlite"]).lease(ms(3000)).max_attempts(1)).await;
+    db.send(Step::new("a", 1)).await;
+    assert_eq!(until_dead(&db, 1).await[0].error, "timed out after 1s");
 }

@@ -58,7 +58,7 @@ async fn discarding_a_mistyped_name_frees_its_key(db: Db) {
     );
     assert_eq!(db.waiting_messages(&Filter::all(), 1).await.unwrap()[0].message.name(), "test.stpe.v1");
     assert!(db.discard_waiting(&Filter::all().subscriber("main")).await.is_err());
-    assert_eq!(db.discard_waiting(&Filter::all().event("test.stpe.v1")).await.unwrap(), 1);
+    assert_eq!(db.discard_waiting(&Filter::all().key("a")).await.unwrap(), 1);
     assert_eq!(probe.finished("first", 2).await, [0, 1]);
 }
 

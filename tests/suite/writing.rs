@@ -55,7 +55,7 @@ async fn a_late_commit_is_delivered_and_holds_nobody_up(db: Db) {
 }
 
 async fn two_open_transactions_share_a_key(db: Db) {
-    let probe = Probe::new(async |_| Ok(tokio::time::sleep(ms(20)).await));
+    let probe = Probe::sleeping(ms(20));
     let _relays = [db.start(probe.config(&["first"])).await, db.start(probe.config(&["first"])).await];
     let (mut one, mut two) = (db.begin().await, db.begin().await);
     one.enqueue(Step::new("a", 1)).await.unwrap();

@@ -14,7 +14,7 @@ pub fn from_url(url: &str) -> Result<ClientConfig, Error> {
     let (authority, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (login, hosts) = authority.rsplit_once('@').map_or((None, authority), |(login, hosts)| (Some(login), hosts));
     let protocol = match (&*scheme.to_ascii_lowercase(), login) {
-        _ if hosts.is_empty() => return Err(bad()),
+        _ if hosts.is_empty() || query.contains('@') => return Err(bad()),
         ("kafka", None) => "plaintext",
         ("kafka", Some(_)) => "sasl_plaintext",
         ("kafkas", None) => "ssl",

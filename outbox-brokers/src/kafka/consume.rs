@@ -1,3 +1,5 @@
+use std::panic::AssertUnwindSafe;
+
 use futures_util::StreamExt;
 use outbox::{Consumer, Failure, Inbox};
 use rdkafka::{
@@ -33,8 +35,12 @@ impl Kafka {
 }
 
 fn record(message: &BorrowedMessage<'_>) -> Record {
+    // The client panics on a name that is not UTF-8, and such a record must not stop its partition.
+    let header =
+        |all, index| std::panic::catch_unwind(AssertUnwindSafe(|| Headers::try_get(all, index))).ok().flatten();
     let headers =
-        message.headers().into_iter().flat_map(Headers::iter).filter_map(|header| Some((header.key, header.value?)));
+        message.headers().into_iter().flat_map(|all| (0..all.count()).filter_map(move |index| header(all, index)));
+    let headers = headers.filter_map(|header| Some((header.key, header.value?)));
     Record {
         source: format!("kafka:{}", message.topic()),
         // With the time, since a topic that is made again counts from 0 again.
@@ -56,9 +62,7 @@ impl Consumer for KafkaConsumer {
                 match message {
                     Ok(message) => messages.push(message),
                     // The client goes on by itself, and leaving the group would only cost a rebalance.
-                    Err(error @ KafkaError::MessageConsumption(_)) => {
-                        tracing::warn!(name: "outbox.consumer_failed", topics = ?self.topics, %error, "Kafka reported an error");
-                    }
+                    Err(error @ KafkaError::MessageConsumption(_)) => inbox.report(&error),
                     Err(error) => return Err(error.into()),
                 }
             }

@@ -76,24 +76,38 @@ impl Publisher for Kafka {
         let headers = headers
             .iter()
             .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }));
-        let record =
-            FutureRecord { key: message.key(), ..FutureRecord::to(topic).payload(message.payload()).headers(headers) };
-        let producer = self.producer().unavailable()?;
-        let sent = async { producer.send(record, Duration::ZERO).await.map(drop).map_err(|(error, _)| sort(error)) };
+        let send = async |producer: &FutureProducer| {
+            let record = FutureRecord::to(topic).payload(message.payload()).headers(headers.clone());
+            producer
+                .send(FutureRecord { key: message.key(), ..record }, Duration::ZERO)
+                .await
+                .map(drop)
+                .map_err(|(error, _)| error)
+        };
+        let sent = async {
+            let mut outcome = send(&*self.producer().unavailable()?).await;
+            // A broker refuses a whole batch for one record's sake, so only its answer to this one alone counts.
+            if outcome.as_ref().is_err_and(refuses_content) {
+                let mut alone = config::producer(&self.config, self.sending.timeout);
+                outcome = send(&Detached::new(alone.set("batch.num.messages", "1").create().unavailable()?)).await;
+            }
+            outcome.map_err(sort)
+        };
         within(self.sending.timeout, sent).await
     }
 }
 
+fn refuses_content(error: &KafkaError) -> bool {
+    matches!(
+        error.rdkafka_error_code(),
+        Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge | Code::InvalidRecord)
+    )
+}
+
 fn sort(error: KafkaError) -> Failure {
     match error.rdkafka_error_code() {
-        Some(
-            Code::MessageSizeTooLarge
-            | Code::MessageBatchTooLarge
-            | Code::InvalidTopic
-            | Code::InvalidRecord
-            | Code::UnknownTopic
-            | Code::UnknownTopicOrPartition,
-        ) => Failure::permanent(error),
+        _ if refuses_content(&error) => Failure::permanent(error),
+        Some(Code::InvalidTopic | Code::UnknownTopic | Code::UnknownTopicOrPartition) => Failure::permanent(error),
         Some(Code::TopicAuthorizationFailed | Code::InvalidMessage | Code::PolicyViolation) => error.into(),
         _ => Failure::unavailable(error),
     }

@@ -47,16 +47,22 @@ impl Nats {
         crate::choose_tls_provider();
         let servers: Result<Vec<ServerAddr>, _> = url.split(',').map(|one| one.trim().parse()).collect();
         let servers = servers.map_err(|_| crate::bad_url("nats://user:password@host:4222"))?;
+        let plain = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let login = servers.first().and_then(|first| Some((plain(first.username()?), first.password().map(plain))));
+        // The client logs its addresses.
+        let without_login = |server: ServerAddr| {
+            let mut url = server.into_inner();
+            let _ = (url.set_password(None), url.set_username(""));
+            ServerAddr::from_url(url).ok()
+        };
+        let servers: Vec<_> = servers.into_iter().filter_map(without_login).collect();
         let link = Link::new(move || {
-            let (servers, plain) =
-                (servers.clone(), |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned());
-            let options = match servers.first().map(|first| (first.username(), first.password())) {
-                Some((Some(user), Some(password))) => {
-                    ConnectOptions::with_user_and_password(plain(user), plain(password))
-                }
-                Some((Some(token), None)) => ConnectOptions::with_token(plain(token)),
-                _ => ConnectOptions::new(),
+            let options = match login.clone() {
+                Some((user, Some(password))) => ConnectOptions::with_user_and_password(user, password),
+                Some((token, None)) => ConnectOptions::with_token(token),
+                None => ConnectOptions::new(),
             };
+            let servers = servers.clone();
             async move { Ok(options.connect(servers).await?) }
         });
         Ok(Self { link, sending: Sending::default() })
@@ -120,7 +126,11 @@ async fn sort(jetstream: &Context, subject: &str, error: PublishError) -> Failur
             }
         }
         (_, Some(answer)) if too_large.contains(&answer.error_code()) => Failure::permanent(error),
-        (_, Some(answer)) if answer.code() != 503 => error.into(),
+        (_, Some(answer))
+            if !matches!(answer.code(), 429 | 503) && answer.error_code() != ErrorCode::ACCOUNT_RESOURCES_EXCEEDED =>
+        {
+            error.into()
+        }
         _ => Failure::unavailable(error),
     }
 }

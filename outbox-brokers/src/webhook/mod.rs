@@ -5,7 +5,7 @@
 //! |---|---|
 //! | 2xx | delivered |
 //! | 429 or 503 with `Retry-After` | retried then, within an hour, at no cost |
-//! | 408, 429, 502, 503, 504, or none | an outage |
+//! | 401, 408, 429, 502, 503, 504, or none | an outage |
 //! | 400, 413, 415, 422, 431 | a dead letter |
 //! | any other, redirects too | retried |
 //!
@@ -96,7 +96,7 @@ fn judge(response: &Response) -> Result<(), Failure> {
     Err(match (response.status().as_u16(), retry_after(response)) {
         (200..300, _) => return Ok(()),
         (429 | 503, Some(delay)) => Failure::retry_after(delay, error),
-        (408 | 429 | 502..=504, _) => Failure::unavailable(error),
+        (401 | 408 | 429 | 502..=504, _) => Failure::unavailable(error),
         (400 | 413 | 415 | 422 | 431, _) => Failure::permanent(error),
         (300..400, _) => format!("{error}, and redirects are not followed").into(),
         _ => error.into(),

@@ -62,7 +62,7 @@ impl Receiver {
         }
         let record = Record { source: "webhook".into(), id: id.into(), ..record.clone() };
         self.intake.store(&inbox, [record]).await.map(|()| StatusCode::NO_CONTENT).map_err(|error| {
-            tracing::warn!(name: "outbox.consumer_failed", %error, "a webhook could not be stored");
+            inbox.report(&error);
             LATER
         })
     }

@@ -42,7 +42,7 @@ impl DeadLetters {
             Some(Command::Replay(targets)) => (targets, true),
             Some(Command::Discard(targets)) => (targets, false),
         };
-        let filter = checked(admin, targets.filter()?).await?;
+        let filter = admin.as_of_now(checked(admin, targets.filter()?).await?).await?;
         let mut count = admin.count_dead_letters(&filter).await?;
         if let Some(id) = filter.id {
             let deliveries = admin.message(id).await?.deliveries;

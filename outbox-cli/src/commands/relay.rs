@@ -102,6 +102,8 @@ impl Relay {
     pub async fn run(self, database: &database::Options) -> Result<()> {
         let filter =
             EnvFilter::try_from_default_env().unwrap_or_else(|_| "outbox::runtime=info,outbox_sqlx=info".into());
+        // Their protocol traces have the login.
+        let filter = filter.add_directive("async_nats=off".parse()?).add_directive("lapin=off".parse()?);
         tracing_subscriber::fmt()
             .with_env_filter(filter)
             .with_writer(std::io::stderr)

@@ -23,7 +23,7 @@ enum Command {
         #[arg(long, default_value_t = 100, value_parser = input::trimmed::<usize>)]
         limit: usize,
     },
-    /// Delete them; what waited behind them goes on
+    /// Delete those that nobody takes; what waited behind them goes on
     Discard(Targets),
 }
 
@@ -31,9 +31,12 @@ impl Waiting {
     pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
         const NONE: &str = "Nothing is waiting.";
         match self.command {
-            None => output.list(&admin.waiting(&Filter::all()).await?, NONE, ["event", "count", "since"], |group| {
-                [group.event.clone(), group.count.to_string(), time(group.since)]
-            }),
+            None => output.list(
+                &admin.waiting(&Filter::all()).await?,
+                NONE,
+                ["event", "count", "behind another", "since"],
+                |group| [group.event.clone(), group.count.to_string(), group.behind.to_string(), time(group.since)],
+            ),
             Some(Command::List { selection, limit }) => output.list(
                 &admin.waiting_messages(&selection.filter(), limit).await?,
                 NONE,
@@ -50,9 +53,12 @@ impl Waiting {
                 },
             ),
             Some(Command::Discard(targets)) => {
-                let filter = targets.filter()?;
-                let count = admin.waiting(&filter).await?.iter().map(|group| group.count).sum();
-                ensure!(count > 0 || filter.id.is_none(), "no waiting message has that id: see `outbox waiting list`");
+                let filter = admin.as_of_now(targets.filter()?).await?;
+                let count = admin.count_untaken(&filter).await?;
+                ensure!(
+                    count > 0 || filter.id.is_none(),
+                    "no message without a taker has that id: see `outbox waiting list`"
+                );
                 if count == 0 {
                     return output.change("Discarded", "waiting message", async { Ok(0) }).await;
                 }

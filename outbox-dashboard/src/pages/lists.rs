@@ -49,7 +49,9 @@ pub async fn waiting(layout: Layout, State(app): State<App>, Query(selection): Q
                 td { a href=(selection.link("waiting", ())) { (group.event) } }
                 td.number { (number(group.count)) }
                 td { (ago(group.since)) }
-                td { .actions { (Action::DiscardWaiting.button(&selection)) } }
+                td { .actions {
+                    @if group.count > group.behind { (Action::DiscardWaiting.button(&selection)) } @else { span.muted { "behind another" } }
+                } }
             }
         });
         let messages = app.admin.waiting_messages(&selection.filter(), ROWS).await?.into_iter().map(|report| {

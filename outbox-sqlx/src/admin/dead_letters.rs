@@ -169,6 +169,7 @@ impl Admin {
 
     async fn mend(&self, filter: &Filter, remedy: Remedy) -> Result<u64> {
         let replays_too = remedy == Remedy::Discard && filter.id.is_some();
+        let filter = &self.as_of_now(filter.clone()).await?;
         let (which, mut cursor, mut total) = (if replays_too { "1 = 1" } else { "d.replaying = 0" }, None, 0);
         loop {
             let page = self.find_letters(filter, which, cursor.as_ref(), PAGE).await?;
@@ -181,31 +182,21 @@ impl Admin {
     }
 }
 
+fn keys(page: &[Found]) -> Vec<(&LaneId, i64)> {
+    page.iter().map(|found| (&found.lane, found.letter.position)).collect()
+}
+
 /// Changes the letters under their lanes' locks, and tells each lane to look at them.
 async fn mend_page(conn: &mut Conn, mut page: Vec<Found>, remedy: Remedy) -> Result<u64> {
     // With the route lock, nobody else makes a lane.
     let (db, state) = (conn.db.clone(), State::lock(conn).await?);
     let mut rows = lanes::find(conn, page.iter().map(|found| &found.lane).collect(), Lock::Wait).await?;
     // The page was read without locks, and another operator may have been quicker.
-    let keys = |page: &[Found]| {
-        letters::keys(&page.iter().map(|found| (&found.lane, found.letter.position)).collect::<Vec<_>>())
-    };
-    let on = format!("{} AND t.position = b.position", lanes::ON_KEY);
-    let probe = db.dialect.probe(
-        "@letters",
-        &format!("t.lane, t.subscriber, {}", letters::COLUMNS.replace("d.", "t.")),
-        &on,
-        Lock::None,
-    );
-    let current = conn
-        .fetch(crate::sql::Query::new(probe).batch(keys(&page)), |row| Ok((lanes::read_id(row)?, letters::read(row)?)))
-        .await?;
-    let current: std::collections::HashMap<_, _> =
-        current.into_iter().map(|(lane, letter)| ((lane, letter.position), letter)).collect();
+    let current = letters::find(conn, &keys(&page)).await?;
     page.retain(|found| current.get(&(found.lane.clone(), found.letter.position)) == Some(&found.letter));
 
     let change = match remedy {
-        Remedy::Discard => db.delete("@letters", keys(&page)),
+        Remedy::Discard => db.delete("@letters", letters::keys(&keys(&page))),
         Remedy::Replay => {
             for Found { lane, letter, .. } in &mut page {
                 let empty = || Lane::new(lane.clone(), state.next_position, state.next_position - 1, 0, state.now);

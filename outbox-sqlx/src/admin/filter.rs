@@ -1,7 +1,16 @@
-use outbox::{Error, store::key_lane};
+use std::time::SystemTime;
+
+use outbox::{
+    Error,
+    store::{key_lane, micros},
+};
 use uuid::Uuid;
 
-use crate::sql::{Db, Query, Result, Value};
+use super::Admin;
+use crate::{
+    sql::{Db, Query, Result, Value, time},
+    tables::state,
+};
 
 /// Selects dead letters, lanes or waiting messages. Every condition that is set must hold.
 ///
@@ -25,6 +34,8 @@ pub struct Filter {
     pub error: Option<String>,
     /// Whose error is exactly this text.
     pub exact_error: Option<String>,
+    /// That were dead or waiting by this time. See [`Admin::as_of_now`].
+    pub until: Option<SystemTime>,
 }
 
 macro_rules! setters {
@@ -48,6 +59,10 @@ impl Filter {
         handler: impl Into<String>, error: impl Into<String>, exact_error: impl Into<String>
     }
 
+    fn until_micros(&self) -> Option<i64> {
+        self.until.map(|until| micros(until.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()))
+    }
+
     /// The conditions on a message `t`.
     pub(super) fn on_messages(&self, db: &Db) -> Conditions {
         let mut conditions = Conditions::default();
@@ -55,6 +70,7 @@ impl Filter {
         conditions.add("t.lane = ?", self.key.as_deref().map(key_lane));
         conditions.add("t.aggregate_id = ?", self.key.as_deref());
         conditions.add("t.event_type = ?", self.event.as_deref().map(str::trim));
+        conditions.add("t.routed_at <= ?", self.until_micros());
         conditions
     }
 
@@ -66,6 +82,7 @@ impl Filter {
         let listed = dialect.contains("concat(', ', d.handler, ',')", "?");
         conditions.add(&listed, self.handler.as_ref().map(|handler| format!(", {},", handler.trim())));
         conditions.add(&dialect.contains("lower(d.error)", "lower(?)"), self.error.as_deref());
+        conditions.add("d.dead_at <= ?", self.until_micros());
         conditions.add("d.error = ?", self.exact_error.as_deref());
         conditions
     }
@@ -76,6 +93,15 @@ impl Filter {
             return Err(Error::Invalid("waiting messages are selected by id, key or event name only".into()));
         }
         Ok(self.on_messages(db))
+    }
+}
+
+impl Admin {
+    /// Leaves out of a filter whatever dies or starts to wait from now on, so that what you count and ask about is what
+    /// you then change.
+    pub async fn as_of_now(&self, filter: Filter) -> Result<Filter> {
+        let now = time(state::clock(&mut self.db.connect().await?).await?.0);
+        Ok(Filter { until: filter.until.or(Some(now)), ..filter })
     }
 }
 

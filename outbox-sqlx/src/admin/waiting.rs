@@ -12,6 +12,7 @@ use crate::{
 };
 
 const FROM: &str = "FROM @messages t WHERE t.position < 0";
+const BEHIND: &str = "t.flags >= 4";
 
 /// The waiting messages of one name.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -21,6 +22,8 @@ pub struct WaitingGroup {
     pub event: String,
     /// How many wait.
     pub count: u64,
+    /// How many of those have a taker, and wait only behind another message of their key.
+    pub behind: u64,
     /// When the oldest was enqueued.
     #[serde(serialize_with = "rfc3339")]
     pub since: SystemTime,
@@ -29,11 +32,14 @@ pub struct WaitingGroup {
 impl Admin {
     /// The matching messages that wait for a taker, counted by name, oldest first.
     pub async fn waiting(&self, filter: &Filter) -> Result<Vec<WaitingGroup>> {
-        let select = format!("SELECT t.event_type, count(*), min(t.ready_at) {FROM}");
+        let select =
+            format!("SELECT t.event_type, count(*), min(t.ready_at), count(CASE WHEN {BEHIND} THEN 1 END) {FROM}");
         let query = filter.only_on_messages(&self.db)?.query(&select, "GROUP BY t.event_type ORDER BY 3, 1");
         let mut conn = self.db.connect().await?;
-        conn.fetch(query, |row| Ok(WaitingGroup { event: row.text()?, count: row.count()?, since: time(row.int()?) }))
-            .await
+        conn.fetch(query, |row| {
+            Ok(WaitingGroup { event: row.text()?, count: row.count()?, since: time(row.int()?), behind: row.count()? })
+        })
+        .await
     }
 
     /// The first matching messages that wait for a taker.
@@ -46,11 +52,17 @@ impl Admin {
         reports(&mut conn, None, found).await
     }
 
-    /// Deletes the matching messages that wait for a taker, and returns how many. What waited behind them goes on.
+    /// How many messages [`discard_waiting`](Self::discard_waiting) would delete.
+    pub async fn count_untaken(&self, filter: &Filter) -> Result<u64> {
+        Ok(self.waiting(filter).await?.iter().map(|group| group.count - group.behind).sum())
+    }
+
+    /// Deletes the matching messages that nobody takes, and returns how many. What waited behind them goes on.
     pub async fn discard_waiting(&self, filter: &Filter) -> Result<u64> {
-        let (conditions, mut cursor, mut total) = (filter.only_on_messages(&self.db)?, 0, 0);
+        let (conditions, mut cursor, mut total) =
+            (self.as_of_now(filter.clone()).await?.only_on_messages(&self.db)?, 0, 0);
         loop {
-            let select = format!("SELECT t.position, t.lane {FROM} AND t.position < {cursor}");
+            let select = format!("SELECT t.position, t.lane {FROM} AND NOT ({BEHIND}) AND t.position < {cursor}");
             let query = conditions.query(&select, &format!("ORDER BY t.position DESC {}", limit(PAGE)));
             let page = self.db.connect().await?.fetch(query, |row| Ok((row.int()?, row.int()?))).await?;
             let Some(&(last, _)) = page.last() else { return Ok(total) };

@@ -35,7 +35,7 @@ async fn listen(
     loop {
         match timeout(patience, listener.try_recv()).await {
             Ok(notification) => notification?.map(|_| wakeup.now()).ok_or("the connection was closed")?,
-            Err(_) => drop(timeout(patience, listener.execute("")).await??),
+            Err(_) => timeout(patience, listener.execute("")).await?.map(|_| ())?,
         }
     }
 }

@@ -129,6 +129,11 @@ impl<DB: Backend> Session for RelaySession<DB> {
         self.handlers.options().get_max_connections() as usize
     }
 
+    fn longest_transaction(&self) -> Duration {
+        // With one writer, no lease can be renewed meanwhile.
+        if DB::DIALECT.has_one_writer() { self.relay.timing.lease / 3 } else { Duration::MAX }
+    }
+
     fn wakeup(&self) -> &Wakeup {
         &self.wakeup
     }

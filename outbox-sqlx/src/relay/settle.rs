@@ -15,14 +15,17 @@ impl Relay {
         let mut rows = lanes::find(&mut conn, settlements.iter().map(|one| &one.id).collect(), Lock::Wait).await?;
         let (now, _) = state::clock(&mut conn).await?;
         let (mut recorded, mut updated, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut dead, mut replayed, mut events) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut dead, mut dead_again, mut replayed, mut events) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for settlement @ Settlement { id, token, work, .. } in settlements {
             // A group may hold an old lease on a lane beside the one that replaced it.
             let ours = rows.get(id).is_some_and(|lane| lane.token == Some(*token));
+            let head = rows.get(id).map_or(0, |lane| lane.head);
             let settled =
                 ours.then(|| rows.remove(id)).flatten().map_or(Settled::Stale, |lane| lane.settle(settlement, now));
             if let (Some(work), Settled::Update(_) | Settled::Delete) = (work, &settled) {
-                dead.extend(work.letters.iter().map(|letter| (id, letter)));
+                for letter in &work.letters {
+                    if letter.position < head { &mut dead_again } else { &mut dead }.push((id, letter));
+                }
                 replayed.extend(work.replayed.iter().map(|&position| (id, position)));
                 events.extend_from_slice(&work.events);
             }
@@ -38,6 +41,13 @@ impl Relay {
                 Settled::Stale | Settled::Repeated => {}
             }
         }
+        // An operator may have discarded a letter while it was being replayed.
+        let remaining =
+            letters::find(&mut conn, &dead_again.iter().map(|(id, letter)| (*id, letter.position)).collect::<Vec<_>>())
+                .await?;
+        dead.extend(
+            dead_again.into_iter().filter(|(id, letter)| remaining.contains_key(&((*id).clone(), letter.position))),
+        );
         let db = &self.db;
         conn.execute_all(vec![
             db.delete("@lanes", lanes::keys(deleted.into_iter())),

@@ -1,7 +1,9 @@
+use std::collections::HashMap;
+
 use outbox::store::{LaneId, Letter};
 
 use super::{lanes, progress_to_json};
-use crate::sql::{Batch, Db, Query, Result, Row};
+use crate::sql::{Batch, Conn, Db, Lock, Query, Result, Row};
 
 pub const COLUMNS: &str = "d.position, d.event_type, d.handler, d.error, d.attempts, d.progress, d.replaying";
 
@@ -19,6 +21,20 @@ pub fn read(row: &mut Row<'_>) -> Result<Letter> {
 
 pub fn keys(letters: &[(&LaneId, i64)]) -> Batch {
     lanes::keys(letters.iter().map(|(id, _)| *id)).int("position", letters.iter().map(|(_, position)| *position))
+}
+
+/// Reads those that exist, by lane and position.
+pub async fn find(conn: &mut Conn, letters: &[(&LaneId, i64)]) -> Result<HashMap<(LaneId, i64), Letter>> {
+    let columns = format!("t.lane, t.subscriber, {}", COLUMNS.replace("d.", "t."));
+    let probe = conn.db.dialect.probe(
+        "@letters",
+        &columns,
+        &format!("{} AND t.position = b.position", lanes::ON_KEY),
+        Lock::None,
+    );
+    let found =
+        conn.fetch(Query::new(probe).batch(keys(letters)), |row| Ok((lanes::read_id(row)?, read(row)?))).await?;
+    Ok(found.into_iter().map(|(lane, letter)| ((lane, letter.position), letter)).collect())
 }
 
 pub fn write(db: &Db, letters: &[(&LaneId, &Letter)], now: i64) -> Query {

@@ -29,6 +29,7 @@ pub struct Attempt<'a> {
     lease: &'a Lease,
     context: Context,
     mark: Option<Mark>,
+    timeout: Duration,
 }
 
 impl<'a> Attempt<'a> {
@@ -40,6 +41,7 @@ impl<'a> Attempt<'a> {
         message: &Arc<Message>,
         owed_as: &str,
         attempts: u32,
+        timeout: Duration,
     ) -> Self {
         let mark = matches!(local.target, Target::Handler(handler) if handler.transaction.is_some()).then(|| Mark {
             lane: lease.lane.clone(),
@@ -48,7 +50,7 @@ impl<'a> Attempt<'a> {
             handler: format!("{}/{owed_as}", lease.lane.subscriber),
         });
         let context = Context { message: message.clone(), attempt: attempts + 1, place: local.place.clone() };
-        Self { shared, local, lease, context, mark }
+        Self { shared, local, lease, context, mark, timeout }
     }
 
     pub fn is_transactional(&self) -> bool {
@@ -56,7 +58,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Gives the events to enqueue with its completion, or `None` if the lease or the relay ended first.
-    pub async fn run(self, timeout: Duration) -> Option<Outcome> {
+    pub async fn run(self) -> Option<Outcome> {
         let Self { shared, local, lease, context, .. } = &self;
         // Waiting for a connection is not the handler's time.
         let _slot = match self.is_transactional() {
@@ -75,12 +77,14 @@ impl<'a> Attempt<'a> {
         } else {
             let (position, attempts) = (context.message.position, context.attempt - 1);
             lease.set_running(Some(Running { since, position, attempts, place: local.place.clone() }));
+            // Beginning and ending its transaction is not the handler's time either.
+            let overhead = if self.is_transactional() { 2 * shared.timing.operation } else { Duration::ZERO };
             let outcome = tokio::select! {
                 biased;
                 () = lease.ended() => None,
                 outcome = call => Some(outcome),
                 () = shared.abort.cancelled() => None,
-                () = sleep_until(since + timeout) => Some(Err(format!("timed out after {timeout:?}").into())),
+                () = sleep_until(since + self.timeout + overhead) => Some(Err(timed_out(self.timeout))),
             };
             lease.set_running(None);
             outcome?
@@ -102,18 +106,18 @@ impl<'a> Attempt<'a> {
     }
 
     async fn call_once(&self) -> Outcome {
-        let (shared, Self { context, mark, .. }) = (self.shared, self);
+        let (shared, timeout, Self { context, mark, .. }) = (self.shared, self.timeout, self);
         match self.local.target {
             Target::Publisher(ref publisher) => publisher.publish(&context.message).await.map(|()| Vec::new()),
             Target::Handler(handler) if shared.config.middleware.is_empty() => {
-                handle(shared, handler, context, mark).await
+                handle(shared, handler, context, mark, timeout).await
             }
             Target::Handler(handler) => {
                 let events = Arc::new(Mutex::new(Vec::new()));
                 let owned = (shared.clone(), context.clone(), mark.clone(), events.clone());
                 let mut next = Next(Box::pin(async move {
                     let (shared, context, mark, events) = owned;
-                    handle(&shared, handler, &context, &mark).await.map(|drafts| *events.lock() = drafts)
+                    handle(&shared, handler, &context, &mark, timeout).await.map(|drafts| *events.lock() = drafts)
                 }));
                 for middleware in shared.config.middleware.iter().rev().cloned() {
                     let context = context.clone();
@@ -125,7 +129,13 @@ impl<'a> Attempt<'a> {
     }
 }
 
-async fn handle(shared: &Shared, handler: &HandlerInfo, context: &Context, mark: &Option<Mark>) -> Outcome {
+async fn handle(
+    shared: &Shared,
+    handler: &HandlerInfo,
+    context: &Context,
+    mark: &Option<Mark>,
+    timeout: Duration,
+) -> Outcome {
     let (states, limit) = (&shared.config.states, shared.timing.operation);
     let Some(mark) = mark else {
         return drafts(shared, context, (handler.call)(Call { context, states, transaction: None }).await?);
@@ -134,7 +144,9 @@ async fn handle(shared: &Shared, handler: &HandlerInfo, context: &Context, mark:
     let Some(mut transaction) = within(limit, shared.session.begin(mark.clone())).await.unavailable()? else {
         return Ok(Vec::new());
     };
-    let events = (handler.call)(Call { context, states, transaction: Some(transaction.as_any()) }).await;
+    let timeout = timeout.min(shared.session.longest_transaction());
+    let call = (handler.call)(Call { context, states, transaction: Some(transaction.as_any()) });
+    let events = tokio::time::timeout(timeout, call).await.map_err(|_| timed_out(timeout))?;
     match events.and_then(|events| drafts(shared, context, events)) {
         Ok(events) => Ok(transaction.commit(events).await.map(|()| Vec::new())?),
         Err(failure) => {
@@ -151,6 +163,10 @@ fn drafts(shared: &Shared, context: &Context, events: Events) -> Outcome {
     let inherited = context.headers().iter().filter(|(name, _)| *name != crate::inbox::ORIGINAL_ID);
     let headers = Headers::from_iter(inherited).with(Headers::CAUSATION_ID, context.message_id());
     events.into_drafts(&headers, shared.session.max_payload()).permanent()
+}
+
+fn timed_out(timeout: Duration) -> Failure {
+    format!("timed out after {timeout:?}").into()
 }
 
 fn panicked(payload: Box<dyn Any + Send>) -> Outcome {

@@ -71,14 +71,14 @@ pub async fn gauges(shared: Arc<Shared>) {
 pub async fn consume(shared: Arc<Shared>, consumer: String, source: Arc<dyn DynConsumer>) {
     const SHORTEST: Duration = Duration::from_millis(100);
     const LONGEST: Duration = Duration::from_secs(5);
-    let (inbox, mut pause) = (Inbox { session: shared.session.clone(), limit: shared.timing.operation }, SHORTEST);
+    let (inbox, mut pause) =
+        (Inbox { session: shared.session.clone(), limit: shared.timing.operation, consumer }, SHORTEST);
     let forever = async {
         loop {
             let started = Instant::now();
             let outcome = AssertUnwindSafe(source.consume(&inbox)).catch_unwind().await;
             if let Err(error) = outcome.unwrap_or_else(|_| Err("panicked".into())) {
-                metrics::consumer_error(&consumer);
-                tracing::warn!(name: "outbox.consumer_failed", consumer, %error, "a consumer failed and will start again");
+                inbox.report(&error);
             }
             pause = if started.elapsed() > 2 * LONGEST { SHORTEST } else { (pause * 2).min(LONGEST) };
             sleep(pause).await;

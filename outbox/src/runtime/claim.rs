@@ -23,6 +23,7 @@ use super::{
     run::Turn,
     settings::Settings,
     shared::Shared,
+    throttle::Throttle,
 };
 use crate::{
     store::{Appetite, CENTURY, Claim},
@@ -57,6 +58,7 @@ struct State {
     depth: usize,
     last_finish: Instant,
     pace: Pace,
+    throttle: Throttle,
     breaker: Breaker,
     /// When the rate limit next lets a message start.
     next_start: Instant,
@@ -76,6 +78,7 @@ impl Worker {
             depth: 1,
             last_finish: Instant::now(),
             pace: Pace::default(),
+            throttle: Throttle::default(),
             breaker: Breaker::default(),
             next_start: Instant::now(),
         };
@@ -130,7 +133,7 @@ impl Worker {
 
     /// Leaves out `finishing` of the messages that it holds.
     fn appetite(&self, state: &State, depth: usize, finishing: usize) -> Option<Appetite> {
-        let Settings { concurrency, batch_size, .. } = self.settings;
+        let (concurrency, batch_size) = (self.settings.concurrency, state.throttle.limit(self.settings.batch_size));
         let subscriber = self.name.clone();
         if !state.duty.active || state.unsettled > 2 * batch_size {
             return None;
@@ -170,7 +173,9 @@ impl Worker {
                 continue;
             };
             let sent = Instant::now();
-            match shared.attempt("claim", shared.session.claim(&appetite)).await {
+            let outcome = shared.attempt("claim", shared.session.claim(&appetite)).await;
+            self.state.lock().throttle.record(outcome.is_ok() && shared.is_timely(sent));
+            match outcome {
                 Ok(claims) => {
                     failures = 0;
                     shared.refresh();

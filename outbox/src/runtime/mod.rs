@@ -25,6 +25,7 @@ mod relay;
 mod retry;
 mod settings;
 pub(crate) mod shared;
+mod throttle;
 
 pub use config::Config;
 pub use middleware::Next;

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{claim::Worker, shared::Shared};
+use super::{claim::Worker, shared::Shared, throttle::Throttle};
 use crate::Error;
 
 /// After any sign of work the relay looks again this soon, then half as often each time, down to the poll interval.
@@ -20,6 +20,7 @@ struct Router {
     shared: Arc<Shared>,
     pause: Duration,
     looked: Instant,
+    throttle: Throttle,
     /// Names that have been warned about.
     untaken: HashSet<String>,
 }
@@ -34,8 +35,13 @@ enum Step {
 }
 
 pub async fn run(shared: Arc<Shared>) {
-    let mut router =
-        Router { shared: shared.clone(), pause: FIRST_LOOK, looked: Instant::now(), untaken: HashSet::new() };
+    let mut router = Router {
+        shared: shared.clone(),
+        pause: FIRST_LOOK,
+        looked: Instant::now(),
+        throttle: Throttle::default(),
+        untaken: HashSet::new(),
+    };
     let (mut step, mut failures) = (Step::Look, 0);
     while !shared.stop.is_cancelled() {
         let outcome = match step {
@@ -84,8 +90,10 @@ impl Router {
     async fn route(&mut self, linger: Duration) -> Result<Step, Error> {
         let shared = &self.shared;
         let offers: Vec<_> = self.workers().iter().filter_map(|worker| worker.offer()).collect();
-        let (limit, sent) = (shared.config.settings("").batch_size, Instant::now());
-        let Some(routed) = shared.attempt("route", shared.session.route(limit, &offers, linger)).await? else {
+        let (limit, sent) = (self.throttle.limit(shared.config.settings("").batch_size), Instant::now());
+        let outcome = shared.attempt("route", shared.session.route(limit, &offers, linger)).await;
+        self.throttle.record(outcome.is_ok() && shared.is_timely(sent));
+        let Some(routed) = outcome? else {
             // Another relay is routing, and what it leaves is found by looking.
             self.pause = self.pause.clamp(2 * FIRST_LOOK, 25 * FIRST_LOOK);
             return Ok(Step::Wait(Duration::MAX));

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
     attempt::Attempt,
@@ -23,10 +23,11 @@ use crate::{
 
 /// A turn starts no message after this long, so that its work is recorded and other lanes get the slot.
 const SLICE: Duration = Duration::from_secs(1);
-/// A lane whose lease has run out this often in a row runs alone.
-const DEATHS_TO_RUN_ALONE: i64 = 2;
+/// A lane whose lease has run out this often in a row records each message's start. After a start without an end it
+/// runs alone. So the many lanes that were merely leased with a deadly one do not stop the relay in turn.
+const DEATHS_TO_SUSPECT: i64 = 2;
 /// A message that has been started alone this often, and never ended, is dead-lettered.
-const TRIALS: u32 = 3;
+const TRIALS_ALONE: u32 = 3;
 /// Large bodies are read as they are needed, up to this many bytes at a time.
 const LOAD_BYTES: usize = 512 << 10;
 /// A held lane is woken by a replay or a discard. This is for a subscriber that no longer holds.
@@ -77,20 +78,31 @@ impl Turn {
     }
 
     pub fn give_back(self) -> Finished {
+        self.give_back_for(Duration::ZERO)
+    }
+
+    fn give_back_for(self, delay: Duration) -> Finished {
         let letters = self.claim.lane.letters;
-        let release = Some(Release { letters_seen: letters, letters_remain: letters > 0, ..Release::default() });
+        let release = Some(Release { delay, trouble: None, letters_seen: letters, letters_remain: letters > 0 });
         let settlement = Settlement { id: self.claim.lane.id, token: self.lease.token, step: 1, work: None, release };
         Finished { settlement, lease: self.lease, messages: 0, setbacks: Vec::new() }
     }
 
     pub async fn run(mut self, shared: &Arc<Shared>, worker: &Worker) -> Finished {
+        // A replay's trials are kept with its letter, which is not read yet.
+        let (lane, patience) = (&self.claim.lane, shared.config.lease);
         let stage = async {
-            match self.claim.lane.deaths >= DEATHS_TO_RUN_ALONE {
-                true => (None, Some(shared.stage.write().await)),
-                false => (Some(shared.stage.read().await), None),
+            match lane.deaths >= DEATHS_TO_SUSPECT && (lane.progress.trials > 0 || lane.letters > 0) {
+                // No other turn starts while this waits, so it does not outwait a hung handler.
+                true => timeout(patience, shared.stage.write()).await.ok().map(|alone| (None, Some(alone))),
+                false => Some((Some(shared.stage.read().await), None)),
             }
         };
-        let Some(_stage) = shared.stop.run_until_cancelled(stage).await else { return self.give_back() };
+        let _stage = match shared.stop.run_until_cancelled(stage).await {
+            Some(Some(stage)) => stage,
+            Some(None) => return self.give_back_for(patience),
+            None => return self.give_back(),
+        };
         let (lane, messages) = (&self.claim.lane, std::mem::take(&mut self.claim.messages));
         let mut run = Run {
             shared,
@@ -111,7 +123,7 @@ impl Turn {
             return self.give_back();
         }
         let ended = if lane.letters > 0 { run.replays().await } else { run.owed(messages, self.claim.barrier).await };
-        if run.is_alone() {
+        if run.is_suspect() {
             // The next suspect may end the process, and this lane must not be blamed for it.
             run.progress().trials = 0;
             let _ = run.checkpoint().await;
@@ -125,8 +137,8 @@ impl Turn {
 }
 
 impl Run<'_> {
-    fn is_alone(&self) -> bool {
-        self.lane.deaths >= DEATHS_TO_RUN_ALONE
+    fn is_suspect(&self) -> bool {
+        self.lane.deaths >= DEATHS_TO_SUSPECT
     }
 
     fn progress(&mut self) -> &mut Progress {
@@ -280,10 +292,10 @@ impl Run<'_> {
         if let Body::Defective(defect) = &stored.body {
             return Ok(Some(defect.clone()));
         }
-        if self.progress().trials >= TRIALS {
-            return Ok(Some(format!("the process died {TRIALS} times while this message ran alone")));
+        if self.progress().trials > TRIALS_ALONE {
+            return Ok(Some(format!("the process died {TRIALS_ALONE} times while this message ran alone")));
         }
-        if self.is_alone() {
+        if self.is_suspect() {
             self.progress().trials += 1;
             self.checkpoint().await?;
         }
@@ -311,13 +323,13 @@ impl Run<'_> {
                 return setback(Some(FailureKind::Permanent), error);
             }
         };
-        let attempts = self.progress().attempts;
-        let attempt = Attempt::new(self.shared, local, self.lease, message, task.name(), attempts);
+        let (attempts, timeout) = (self.progress().attempts, self.worker.settings.handler_timeout);
+        let attempt = Attempt::new(self.shared, local, self.lease, message, task.name(), attempts, timeout);
         if attempt.is_transactional() && !self.work.events.is_empty() {
             // Its events go in with its commit, and must not overtake those that earlier handlers returned.
             self.checkpoint().await?;
         }
-        match attempt.run(self.worker.settings.handler_timeout).await.ok_or_else(Halt::default)? {
+        match attempt.run().await.ok_or_else(Halt::default)? {
             Ok(events) => {
                 self.work.events.extend(events);
                 self.progress().done.push(task.name().into());
@@ -371,8 +383,8 @@ impl Run<'_> {
     /// Records the work so far, and keeps the lease.
     async fn checkpoint(&mut self) -> Result<(), Halt> {
         let settlement = self.settlement(None);
-        match settle::write(self.shared, &[&settlement]).await {
-            Ok(recorded) if recorded != [Recorded::Stale] => Ok(()),
+        match settle::write(self.shared, &settlement).await {
+            Ok(Some(recorded)) if recorded != Recorded::Stale => Ok(()),
             // The last write of the turn carries it, and so meets the same fate in the usual place.
             _ => {
                 self.work = settlement.work.unwrap_or_default();

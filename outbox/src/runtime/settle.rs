@@ -13,6 +13,7 @@ use super::{
     lease::Lease,
     retry::Setback,
     shared::{Shared, silence},
+    throttle::Throttle,
 };
 use crate::{
     Error, Message,
@@ -49,15 +50,26 @@ impl Outgoing {
 }
 
 pub async fn run(shared: Arc<Shared>) {
+    let (mut throttle, mut failures) = (Throttle::default(), 0);
     loop {
         shared.outgoing.added.notified().await;
         // Lets the slots that are ready finish first, for a larger group.
         tokio::task::yield_now().await;
         let mut turns = std::mem::take(&mut *shared.outgoing.turns.lock());
-        for group in turns.chunks_mut(LARGEST_GROUP) {
-            let settlements: Vec<_> = group.iter().map(|(_, finished)| &finished.settlement).collect();
-            let mut outcomes = write(&shared, &settlements).await.ok().map(Vec::into_iter);
-            for (worker, finished) in group {
+        while !turns.is_empty() {
+            let size = throttle.limit(LARGEST_GROUP).min(turns.len());
+            let settlements: Vec<_> = turns.iter().take(size).map(|(_, finished)| &finished.settlement).collect();
+            let outcome = write_once(&shared, &settlements).await;
+            let has_failed = matches!(outcome, Err(WriteError::Failed(_)));
+            throttle.record(!has_failed);
+            if has_failed {
+                sleep(shared.pause_after(failures)).await;
+                failures += 1;
+                continue;
+            }
+            failures = 0;
+            let mut outcomes = outcome.ok().map(Vec::into_iter);
+            for (worker, mut finished) in turns.drain(..size) {
                 let outcome = match &mut outcomes {
                     Some(outcomes) => outcomes.next(),
                     None => write_alone(&shared, &mut finished.settlement).await,
@@ -74,28 +86,30 @@ pub async fn run(shared: Arc<Shared>) {
     }
 }
 
+async fn write_once(shared: &Shared, settlements: &[&Settlement]) -> Result<Vec<Recorded>, WriteError> {
+    let limit = shared.timing.operation;
+    let outcome = timeout(limit, shared.session.settle(settlements)).await;
+    let outcome = outcome.unwrap_or_else(|_| Err(WriteError::Failed(silence(limit))));
+    outcome.inspect_err(|(WriteError::Rejected(error) | WriteError::Failed(error))| shared.report("settle", error))
+}
+
 /// Repeats the write, never the handlers, until the database takes it or refuses it.
-pub async fn write(shared: &Shared, settlements: &[&Settlement]) -> Result<Vec<Recorded>, Error> {
-    let (limit, mut failures) = (shared.timing.operation, 0);
+pub async fn write(shared: &Shared, settlement: &Settlement) -> Result<Option<Recorded>, Error> {
+    let mut failures = 0;
     loop {
-        let outcome = timeout(limit, shared.session.settle(settlements)).await;
-        match outcome.unwrap_or_else(|_| Err(WriteError::Failed(silence(limit)))) {
-            Ok(recorded) => return Ok(recorded),
-            Err(WriteError::Rejected(error)) => {
-                shared.report("settle", &error);
-                return Err(error);
-            }
-            Err(WriteError::Failed(error)) => shared.report("settle", &error),
+        match write_once(shared, &[settlement]).await {
+            Ok(mut recorded) => return Ok(recorded.pop()),
+            Err(WriteError::Rejected(error)) => return Err(error),
+            Err(WriteError::Failed(_)) => sleep(shared.pause_after(failures)).await,
         }
-        sleep(shared.pause_after(failures)).await;
         failures += 1;
     }
 }
 
 /// For a group that failed for one row's sake. The lane at fault keeps the error, and does its work again later.
 pub async fn write_alone(shared: &Shared, settlement: &mut Settlement) -> Option<Recorded> {
-    let error = match write(shared, &[settlement]).await {
-        Ok(mut recorded) => return recorded.pop(),
+    let error = match write(shared, settlement).await {
+        Ok(recorded) => return recorded,
         Err(error) => format!("its outcome could not be recorded: {error}"),
     };
     let position = settlement.work.take().map_or(0, |work| work.head - 1);
@@ -103,7 +117,7 @@ pub async fn write_alone(shared: &Shared, settlement: &mut Settlement) -> Option
     (release.delay, release.letters_remain) = (AFTER_REJECTION, release.letters_seen > 0);
     release.trouble =
         Some(Trouble { state: LaneState::Retrying, position, handler: String::new(), attempts: 0, error });
-    write(shared, &[settlement]).await.ok()?.pop()
+    write(shared, settlement).await.ok()?
 }
 
 fn lost(settlement: &Settlement) {

@@ -139,6 +139,11 @@ impl Shared {
         }
     }
 
+    /// Whether leases that were asked for at `sent` have time left to be renewed.
+    pub fn is_timely(&self, sent: tokio::time::Instant) -> bool {
+        sent.elapsed() < self.config.lease / 3
+    }
+
     /// The wait after the database has failed this many times in a row.
     pub fn pause_after(&self, failures: u32) -> Duration {
         let longest = (self.config.lease / 10).min(Duration::from_secs(1));

@@ -57,7 +57,7 @@ pub struct Progress {
     pub attempts: u32,
     /// Waits that cost no attempt.
     pub stalls: u32,
-    /// Times that it was started alone and not seen to end.
+    /// Recorded starts that were not seen to end.
     pub trials: u32,
     /// Handlers that have finished, by the name under which they were owed.
     pub done: Vec<String>,
@@ -147,6 +147,7 @@ pub struct Release {
 }
 
 #[derive(Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub enum Settled {
     /// The lease is another's now: nothing is written.
     Stale,
@@ -188,7 +189,11 @@ impl Lane {
             (self.head, self.progress) = (work.head, work.progress.clone());
             self.pending = if self.head > self.tail { 0 } else { (self.pending - work.finished).max(1) };
         }
-        let Some(release) = &settlement.release else { return Settled::Update(self) };
+        let Some(release) = &settlement.release else {
+            // If the release never comes, the next owner must still see that it may have to hold.
+            self.letters = self.letters.max(settlement.work.iter().any(|work| !work.letters.is_empty()).into());
+            return Settled::Update(self);
+        };
         (self.token, self.due_at) = (None, now + micros(release.delay));
         if settlement.work.is_some() {
             self.deaths = 0;

@@ -54,6 +54,8 @@ pub trait Session: Send + Sync {
     fn transaction_type(&self) -> TypeTag;
     /// How many handler transactions can be open at once.
     fn transaction_slots(&self) -> usize;
+    /// How long a handler's transaction may last, whatever its timeout.
+    fn longest_transaction(&self) -> Duration;
     fn wakeup(&self) -> &Wakeup;
     /// The roster as of the latest operation.
     fn roster(&self) -> Arc<Roster>;

@@ -24,17 +24,19 @@ pub struct Flags {
     pub optional: bool,
     /// It waits, and later messages of its key must wait behind it.
     pub blocks: bool,
+    /// It waits only for an earlier message of its key. Stored flags from 4 up mean this.
+    pub behind: bool,
 }
 
 impl From<i64> for Flags {
     fn from(bits: i64) -> Self {
-        Self { optional: bits & 1 != 0, blocks: bits & 2 != 0 }
+        Self { optional: bits & 1 != 0, blocks: bits & 2 != 0, behind: bits & 4 != 0 }
     }
 }
 
 impl From<Flags> for i64 {
     fn from(flags: Flags) -> Self {
-        Self::from(flags.optional) | Self::from(flags.blocks) << 1
+        Self::from(flags.optional) | Self::from(flags.blocks) << 1 | Self::from(flags.behind) << 2
     }
 }
 
@@ -103,14 +105,11 @@ impl RoutePlan {
             // Capture reads inserts, so it has not seen what was waiting before it was set up.
             let captured = topology.captured && message.topic.is_some() && *origin > 0;
             let optional = flags.optional || captured;
-            let waits = match lane {
-                Some(lane) if blocked.contains(lane) => Some(Wait::Blocking),
-                _ if captured => None,
-                _ => wait(topology, message, optional, takers.best),
-            };
+            let own_wait = wait(topology, message, optional, takers.best).filter(|_| !captured);
+            let waits = if lane.is_some_and(|lane| blocked.contains(&lane)) { Some(Wait::Blocking) } else { own_wait };
             let blocks = waits == Some(Wait::Blocking) && lane.is_some();
             plan.blocks |= blocks;
-            if waits.is_some() && takers.best != Interest::Takes && !plan.untaken.contains(&message.name) {
+            if own_wait.is_some() && !plan.untaken.contains(&message.name) {
                 plan.untaken.insert(message.name.clone());
             }
             blocked.extend(lane.filter(|_| blocks));
@@ -126,8 +125,9 @@ impl RoutePlan {
                 lanes.entry((lane, subscriber)).or_default().push(index);
             }
             routed.push(position);
-            if *origin > 0 || position != *origin || blocks != flags.blocks {
-                plan.placements.push(Placement { origin: *origin, position, lane, flags: Flags { optional, blocks } });
+            let changed = Flags { optional, blocks, behind: waits.is_some() && own_wait.is_none() };
+            if *origin > 0 || position != *origin || changed != *flags {
+                plan.placements.push(Placement { origin: *origin, position, lane, flags: changed });
             }
         }
         let place = |(Unrouted { mut stored, .. }, position)| {

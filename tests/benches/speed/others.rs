@@ -83,6 +83,7 @@ async fn status(db: &Db) -> String {
     retain(db, 5_000_000).await;
     load(db, NAME, &Keys::Distinct.sql(), 1_000_000).await;
     let time = async || {
+        rest(db).await;
         let began = Instant::now();
         let status = db.status().await.unwrap();
         assert_eq!(status.unrouted + status.pending(), 1_000_000);

@@ -8,12 +8,14 @@ async fn mail(event: &Step, ctx: &Context) -> Result<(), Failure> {
     if event.key == "poison" {
         std::process::exit(1);
     }
-    Ok(process::note(format_args!("mail {} {} {} v1", event.key, event.n, ctx.attempt())))
+    process::note(format_args!("mail {} {} {} v1", event.key, event.n, ctx.attempt()));
+    Ok(())
 }
 
 #[handler(subscriber = "shop")]
 async fn stock(event: &Step, ctx: &Context) -> Result<(), Failure> {
-    Ok(process::note(format_args!("stock {} {} {} v1", event.key, event.n, ctx.attempt())))
+    process::note(format_args!("stock {} {} {} v1", event.key, event.n, ctx.attempt()));
+    Ok(())
 }
 
 #[tokio::main]

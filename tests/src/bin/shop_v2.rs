@@ -5,17 +5,20 @@ use outbox_tests::{handlers::Step, ms, process};
 
 #[handler(subscriber = "shop", was = "mail")]
 async fn notify(event: &Step, ctx: &Context) -> Result<(), Failure> {
-    Ok(process::note(format_args!("mail {} {} {} v2", event.key, event.n, ctx.attempt())))
+    process::note(format_args!("mail {} {} {} v2", event.key, event.n, ctx.attempt()));
+    Ok(())
 }
 
 #[handler(subscriber = "warehouse", was = "shop/stock")]
 async fn stock(event: &Step, ctx: &Context) -> Result<(), Failure> {
-    Ok(process::note(format_args!("stock {} {} {} v2", event.key, event.n, ctx.attempt())))
+    process::note(format_args!("stock {} {} {} v2", event.key, event.n, ctx.attempt()));
+    Ok(())
 }
 
 #[handler(subscriber = "shop")]
 async fn reward(event: &Step, ctx: &Context) -> Result<(), Failure> {
-    Ok(process::note(format_args!("reward {} {} {} v2", event.key, event.n, ctx.attempt())))
+    process::note(format_args!("reward {} {} {} v2", event.key, event.n, ctx.attempt()));
+    Ok(())
 }
 
 #[tokio::main]

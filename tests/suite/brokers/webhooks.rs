@@ -29,7 +29,7 @@ async fn another_library_verifies_what_we_sign_and_each_answer_is_sorted() {
         ("202/no", None),
         ("307/no", Some(FailureKind::Retry)),
         ("500/no", Some(FailureKind::Retry)),
-        ("401/no", Some(FailureKind::Retry)),
+        ("401/no", Some(FailureKind::Unavailable)),
         ("422/no", Some(FailureKind::Permanent)),
         ("503/no", Some(FailureKind::Unavailable)),
         ("429/7", Some(FailureKind::RetryAfter(ms(7000)))),

@@ -50,3 +50,19 @@ fn only_a_lease_that_ran_out_counts_as_a_death() {
     assert_eq!(given_up.deaths, 1);
     assert_eq!(updated(given_up.settle(&finished(Some(Release::default())), 100)).deaths, 0);
 }
+
+#[test]
+fn a_dead_letter_is_flagged_even_if_the_release_never_comes() {
+    let (text, mut settlement) = (String::new, finished(None));
+    let letter = Letter {
+        position: 12,
+        name: text(),
+        handler: text(),
+        error: text(),
+        attempts: 1,
+        progress: Progress::default(),
+        replaying: false,
+    };
+    settlement.work.as_mut().unwrap().letters.push(letter);
+    assert_eq!(updated(leased(14).settle(&settlement, 100)).letters, 1);
+}
