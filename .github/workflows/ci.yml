@@ -21,7 +21,7 @@ jobs:
         script:
           - scripts/lint
           - scripts/test
-          - scripts/packages --release
+          - scripts/packages --all
           - scripts/chaos --sabotage fencing && scripts/chaos --sabotage order
           - apt-get update && apt-get install -y default-jdk-headless python3-pip && scripts/cdc
     steps:

@@ -7,6 +7,7 @@ use outbox_sqlx::Outbox;
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let pool = sqlx::SqlitePool::connect(&std::env::var("DATABASE_URL")?).await?;
     let (outbox, (sender, mut handled)) = (Outbox::new(pool.clone()), tokio::sync::mpsc::channel::<u64>(1));
+    outbox.migrate().await?;
     let relay = outbox::runtime::start(outbox.clone(), Config::default().state(sender).only(["handlers"])).await?;
     let mut tx = pool.begin().await?;
     outbox.enqueue(&mut tx, &handlers::Placed { id: 7 }).await?;

@@ -19,10 +19,12 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 /// Topic, key, headers and value, the last three in base64.
 type Emitted = (String, Option<String>, BTreeMap<String, Option<String>>, Option<String>);
 
+fn shipped(name: &str) -> std::io::Result<String> {
+    std::fs::read_to_string(format!("{}/../ops/debezium/{name}", env!("CARGO_MANIFEST_DIR")))
+}
+
 fn debezium(url: &url::Url) -> anyhow::Result<tokio::process::Child> {
-    let mut settings = serde_json::from_str::<serde_json::Value>(include_str!("../../../ops/debezium/connector.json"))?
-        ["config"]
-        .take();
+    let mut settings = serde_json::from_str::<serde_json::Value>(&shipped("connector.json")?)?["config"].take();
     for (name, value) in [
         ("name", "outbox"),
         ("offset.storage", "org.apache.kafka.connect.storage.MemoryOffsetBackingStore"),
@@ -57,7 +59,7 @@ async fn main() -> anyhow::Result<()> {
         db.send((Envelope::new(Shipped::new("a", n)).header("tenant", "acme"), never)).await[0]
     };
     let mut ids = vec![round(0).await];
-    db.sql(include_str!("../../../ops/debezium/publication.sql")).await;
+    db.sql(&shipped("publication.sql")?).await;
     let config = local.config(&["first", "shipped"]).published_by_cdc();
     assert!(
         db.try_start(config.clone()).await.is_err_and(|error| error.to_string().contains("slot")),

@@ -29,8 +29,12 @@ async fn every_effect_happens_once_and_in_order(name: &'static str, billing: Db)
     };
     let start_orders = || start("orders", &orders, proxy.as_ref().map_or(&site.url, |proxy| &proxy.url));
     let start_billing = || start("billing", &billing, &site.url);
-    let booked =
-        async |count| until(&format!("{count} are booked"), async || billing.count("effects").await >= count).await;
+    // In steps, so that only a stall runs out of patience.
+    let booked = async |total: i64| {
+        for count in (0..total).step_by(500).chain([total]) {
+            until(&format!("{count} are booked"), async || billing.count("effects").await >= count).await;
+        }
+    };
     let (mut sender, mut receiver) = (start_orders().await, start_billing().await);
     // A second process shares the work, where the broker has consumers.
     let _second = if proxy.is_none() { Some(start_billing().await) } else { None };

@@ -9,14 +9,14 @@ use outbox_tests::{
 use tokio::time::sleep;
 
 const ROLES: [&str; 5] = ["relay", "relay", "relay", "producer", "producer"];
-const LEASE_MS: u64 = 1000;
 
 pub struct Cast<'a> {
     members: Vec<Member>,
     server: Option<&'a Server>,
     journal: &'a Journal,
     random: fastrand::Rng,
-    lease: String,
+    /// In milliseconds.
+    lease: u64,
     made: BTreeMap<String, u32>,
 }
 
@@ -46,7 +46,8 @@ impl<'a> Cast<'a> {
             });
         }
         // A busy machine must not end a lease where no duplicate is allowed.
-        let lease = (if with_faults { LEASE_MS } else { 15 * LEASE_MS }).to_string();
+        // Five processes take turns at SQLite's one lock, and renewals must still get theirs.
+        let lease = if with_faults { db.kind.pick(1000, 1000, 2500) } else { 15_000 };
         let mut cast =
             Self { members, server, journal, random: fastrand::Rng::with_seed(seed), lease, made: BTreeMap::new() };
         cast.revive().await;
@@ -62,8 +63,11 @@ impl<'a> Cast<'a> {
         for member in &mut self.members {
             if member.process.as_mut().is_none_or(Process::has_ended) {
                 // A seed of its own each time, or a producer would write the same entries again.
-                let settings =
-                    [("ROLE", member.role), ("SEED", &self.random.u64(..).to_string()), ("LEASE_MS", &self.lease)];
+                let settings = [
+                    ("ROLE", member.role),
+                    ("SEED", &self.random.u64(..).to_string()),
+                    ("LEASE_MS", &self.lease.to_string()),
+                ];
                 let program = std::env::current_exe().unwrap();
                 member.process = Some(Process::spawn(program, &member.url, self.journal, &settings).ready().await);
             }
@@ -72,7 +76,7 @@ impl<'a> Cast<'a> {
 
     /// Makes one fault, and mends it.
     pub async fn strike(&mut self) {
-        let (pause, length) = (ms(self.random.u64(50..600)), ms(self.random.u64(LEASE_MS / 4..LEASE_MS * 2)));
+        let (pause, length) = (ms(self.random.u64(50..600)), ms(self.random.u64(self.lease / 4..self.lease * 2)));
         sleep(pause).await;
         let (roll, Member { role, proxy, process, .. }) =
             (self.random.u32(..20), &mut self.members[self.random.usize(..ROLES.len())]);

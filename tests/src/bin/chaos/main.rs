@@ -6,6 +6,8 @@ mod faults;
 mod producer;
 mod relay;
 
+use std::time::Instant;
+
 use clap::Parser;
 use outbox_tests::{Db, Kind, Scratch, Server, ms, process::Journal};
 
@@ -48,14 +50,15 @@ async fn conduct(Options { database: kind, messages, faults, seed }: Options) ->
         if faults > 0 { cast.strike().await } else { tokio::time::sleep(ms(50)).await }
     }
     cast.stop_producers().await;
-    let stopped = std::time::Instant::now();
-    while db.ints("SELECT (SELECT count(*) FROM outbox) + (SELECT count(*) FROM outbox_lanes)").await != [0] {
-        if stopped.elapsed() > ms(90_000) {
-            println!(
-                "delivery has stalled: {:?}\n{:?}",
-                db.status().await?,
-                db.sql("SELECT * FROM outbox_lanes LIMIT 5").await
-            );
+    let (mut moved, mut left) = (Instant::now(), Vec::new());
+    while left != [0] {
+        let now = db
+            .ints("SELECT (SELECT count(*) FROM outbox) + (SELECT coalesce(sum(pending + 1), 0) FROM outbox_lanes)")
+            .await;
+        if now != left {
+            (moved, left) = (Instant::now(), now);
+        } else if moved.elapsed() > ms(60_000) {
+            println!("delivery has stalled: {:?}", db.status().await?);
             break;
         }
         cast.revive().await;
