@@ -1,6 +1,9 @@
 -- Prepares the table `outbox` for Debezium, on PostgreSQL 15 or later with wal_level = logical. Run it once.
 BEGIN;
 
+-- As a literal in the connector's settings it would be taken for a number.
+ALTER TABLE outbox ADD COLUMN specversion text NOT NULL DEFAULT '1.0';
+
 -- The event router reads one column, so integration events keep their body in `payload_bytes`, whatever its type.
 CREATE FUNCTION outbox_one_body() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

@@ -129,7 +129,9 @@ impl Dialect for MySql {
     }
 
     fn probe(&self, table: &str, columns: &str, on: &str, lock: Lock) -> String {
-        format!("SELECT {columns} FROM {} {}", joined(table, on), self.lock(lock))
+        // MySQL refuses to lock the batch too. MariaDB has no `OF`, and skips a comment with that version.
+        let lock = self.lock(lock).replace("FOR UPDATE", "FOR UPDATE /*!80001 OF t */");
+        format!("SELECT {columns} FROM {} {lock}", joined(table, on))
     }
 
     fn delete(&self, table: &str, on: &str) -> String {

@@ -46,8 +46,17 @@ async fn conduct(Options { database: kind, messages, faults, seed }: Options) ->
     let mut cast = faults::Cast::start(&db, server.as_ref(), &journal, seed, faults > 0).await;
     let committed =
         async || db.try_sql("SELECT sum(version) FROM accounts").await.map_or(0, |rows| rows[0][0].parse().unwrap());
-    while cast.faults() < faults || committed().await < messages {
-        if faults > 0 { cast.strike().await } else { tokio::time::sleep(ms(50)).await }
+    loop {
+        // The faults are spread over the messages.
+        let share = committed().await as f64 / messages as f64;
+        if share >= 1.0 && cast.faults() >= faults {
+            break;
+        }
+        if f64::from(cast.faults()) < share.min(1.0) * f64::from(faults) {
+            cast.strike().await
+        } else {
+            tokio::time::sleep(ms(50)).await
+        }
     }
     cast.stop_producers().await;
     let (mut moved, mut left) = (Instant::now(), Vec::new());
