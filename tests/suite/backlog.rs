@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 
-databases!(other_keys_pass_whatever_is_stuck);
+databases!(other_keys_pass_whatever_is_stuck, a_slow_subscriber_passes_in_bulk_what_it_does_not_take);
 databases!([postgres]: statements_read_about_a_batch_whatever_the_statistics);
 
 const STUCK: usize = 20_000;
@@ -56,4 +56,15 @@ async fn statements_read_about_a_batch_whatever_the_statistics(db: Db) {
     // One reading of the gauges counts what is delayed and waiting. A scan in each round would be fifty times that.
     let read = rows_read(worker).await - before;
     assert!(read < 4 * STUCK as i64, "{read} rows were read");
+}
+
+/// One claim for each would outlast any patience.
+async fn a_slow_subscriber_passes_in_bulk_what_it_does_not_take(db: Db) {
+    let router = only_routing(&db, &["first"]).await;
+    db.send((Step::new("a", 0), vec![Aside::new("a", 0); 2 * STUCK], Step::new("a", 1))).await;
+    until_routed(&db).await;
+    router.shutdown().await.unwrap();
+    let probe = Probe::sleeping(ms(300));
+    let _relay = db.start(probe.config(&["first"])).await;
+    assert_eq!(probe.finished("first", 2).await, [0, 1]);
 }

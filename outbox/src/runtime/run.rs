@@ -53,7 +53,9 @@ struct Run<'a> {
     is_probe: bool,
     started: Instant,
     step: i64,
+    /// How many were tried, and how many of the key's were not for this subscriber.
     messages: usize,
+    skipped: usize,
     /// What is not yet written.
     work: Work,
     /// The dead letter being replayed. Its progress is kept with it, not with the lane.
@@ -114,6 +116,7 @@ impl Turn {
             started: Instant::now(),
             step: 0,
             messages: 0,
+            skipped: 0,
             work: Work { head: lane.head, progress: lane.progress.clone(), ..Work::default() },
             replay: None,
             letters_remain: lane.letters > 0,
@@ -132,7 +135,7 @@ impl Turn {
         let (letters_seen, letters_remain) = (lane.letters, run.letters_remain);
         let settlement =
             run.settlement(Some(Release { delay, trouble: trouble.map(|b| *b), letters_seen, letters_remain }));
-        Finished { settlement, lease: self.lease.clone(), messages: run.messages, setbacks: run.setbacks }
+        Finished { settlement, lease: self.lease.clone(), messages: run.messages + run.skipped, setbacks: run.setbacks }
     }
 }
 
@@ -165,7 +168,7 @@ impl Run<'_> {
             let position = stored.position();
             let tasks = match self.duty.owed(&stored.message) {
                 Owed::Nothing => {
-                    self.work.head = position + 1;
+                    (self.work.head, self.skipped) = (position + 1, self.skipped + 1);
                     continue;
                 }
                 owed => owed,

@@ -29,7 +29,7 @@ const AFTER_REJECTION: Duration = Duration::from_secs(10);
 pub struct Finished {
     pub settlement: Settlement,
     pub lease: Arc<Lease>,
-    /// How many messages were tried.
+    /// How many messages it got through, those that it does not take included, since a claim reads those too.
     pub messages: usize,
     #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "the test kit reports them"))]
     pub setbacks: Vec<(Arc<Message>, Setback)>,
