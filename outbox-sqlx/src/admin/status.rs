@@ -74,11 +74,11 @@ async fn unrouted(conn: &mut Conn, status: &mut Status) -> Result<i64> {
     let ((due, now), ready_at) = (conn.db.dialect.due(), messages::ready_at(&conn.db));
     let outbox = format!("@outbox t {} WHERE seq > 0 AND {due}", conn.db.dialect.hint(Some("due")));
     // Without statistics, a planner takes a range with two ends to be narrow, and so reads no retained message.
-    let most = i64::MAX;
+    let (most, order) = (i64::MAX, conn.db.dialect.undelayed_order());
     let sql = format!(
         "SELECT @now, (SELECT count(*) FROM {outbox} IS NULL), (SELECT count(*) FROM {outbox} <= {now}),
             (SELECT count(*) FROM {outbox} > {now}), (SELECT count(*) FROM @messages WHERE position BETWEEN -{most} AND -1),
-            (SELECT {ready_at} FROM {outbox} IS NULL ORDER BY {due}, seq LIMIT 1),
+            (SELECT {ready_at} FROM {outbox} IS NULL ORDER BY {order} LIMIT 1),
             (SELECT {ready_at} FROM {outbox} <= {now} ORDER BY {due}, seq LIMIT 1)"
     );
     conn.fetch_one(Query::new(sql), |row| {

@@ -108,6 +108,11 @@ impl Dialect for MySql {
         ("deliver_at", "now(6)".into())
     }
 
+    /// With the null column in the order too, MariaDB sorts the whole backlog.
+    fn undelayed_order(&self) -> String {
+        "seq".into()
+    }
+
     fn body(&self) -> &'static str {
         "coalesce(t.payload_bytes, CAST(t.payload AS BINARY), x'')"
     }

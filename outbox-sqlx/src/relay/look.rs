@@ -11,13 +11,13 @@ impl Relay {
     pub async fn look(&self, subscribers: &[Arc<str>], horizon: Duration) -> Result<Outlook> {
         let (dialect, due) = (self.db.dialect, self.db.dialect.due().0);
         let hint = dialect.hint(Some("due"));
-        let first = |column: &str, condition: &str| {
-            format!("(SELECT {column} FROM @outbox {hint} WHERE {condition} AND seq > 0 ORDER BY {due}, seq LIMIT 1)")
+        let first = |column: &str, condition: &str, order: &str| {
+            format!("(SELECT {column} FROM @outbox {hint} WHERE {condition} AND seq > 0 ORDER BY {order} LIMIT 1)")
         };
         let mut sql = format!(
             "SELECT @now, roster, rescan, {}, {}",
-            first("seq", &format!("{due} IS NULL AND seq > $1")),
-            first(&dialect.micros("deliver_at"), &format!("{due} IS NOT NULL")),
+            first("seq", &format!("{due} IS NULL AND seq > $1"), &dialect.undelayed_order()),
+            first(&dialect.micros("deliver_at"), &format!("{due} IS NOT NULL"), &format!("{due}, seq")),
         );
         let mut values = vec![self.floors.seq().into(), micros(horizon).into()];
         for subscriber in subscribers {

@@ -104,8 +104,9 @@ impl Relay {
             ),
             None => format!(
                 "SELECT t.seq, t.flags, {} FROM @outbox t {hint} WHERE t.{due} IS NULL AND t.seq > 0 AND t.seq > $1
-                 ORDER BY t.{due}, t.seq LIMIT $2",
-                messages::unrouted_columns(&self.db, bodies)
+                 ORDER BY {} LIMIT $2",
+                messages::unrouted_columns(&self.db, bodies),
+                self.db.dialect.undelayed_order()
             ),
         };
         let query = Query::new(sql).bind(rescan.unwrap_or(floor)).bind(limit);

@@ -86,6 +86,10 @@ pub trait Dialect: Send + Sync {
     fn later(&self, time: Option<&str>, micros: &str) -> String;
     /// The indexed form of `deliver_at`, and the present in that form.
     fn due(&self) -> (&'static str, String);
+    /// The order by `seq` of the rows of `outbox` that are not delayed, spelled so that the index `due` gives it.
+    fn undelayed_order(&self) -> String {
+        format!("{}, seq", self.due().0)
+    }
     /// A row of `outbox`: its body as bytes, and a cheap upper bound on the size of body and headers.
     fn body(&self) -> &'static str;
     fn size(&self) -> &'static str;
