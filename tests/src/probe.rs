@@ -197,14 +197,23 @@ impl Gate {
 
     /// A probe whose selected calls wait until this is open.
     pub fn holds(&self, select: impl Fn(&Call) -> bool + Send + Sync + 'static) -> Probe {
+        self.holds_and_fails(select, |_| None)
+    }
+
+    /// As `holds`, and each call then fails as `failure` says.
+    pub fn holds_and_fails(
+        &self,
+        select: impl Fn(&Call) -> bool + Send + Sync + 'static,
+        failure: impl Fn(&Call) -> Option<Failure> + Send + Sync + 'static,
+    ) -> Probe {
         let gate = self.clone();
         Probe::new(move |call| {
-            let gate = select(&call).then(|| gate.clone());
+            let (gate, failure) = (select(&call).then(|| gate.clone()), failure(&call));
             async move {
                 if let Some(gate) = gate {
                     gate.opened().await;
                 }
-                Ok(())
+                failure.map_or(Ok(()), Err)
             }
         })
     }

@@ -82,16 +82,7 @@ async fn an_undecodable_row_keeps_its_bytes(db: Db) {
 
 async fn a_replay_never_runs_beside_its_key(db: Db) {
     let gate = Gate::default();
-    let held = gate.clone();
-    let probe = Probe::new(move |call| {
-        let gate = held.clone();
-        async move {
-            if call.n == 1 {
-                gate.opened().await;
-            }
-            if (call.n, call.repeats) == (0, 0) { Err(Failure::permanent("no")) } else { Ok(()) }
-        }
-    });
+    let probe = gate.holds_and_fails(|call| call.n == 1, permanent(|call| (call.n, call.repeats) == (0, 0)));
     let _relays = [db.start(probe.config(&["first"])).await, db.start(probe.config(&["first"])).await];
     db.send(Step::new("a", 0)).await;
     until_dead(&db, 1).await;
@@ -150,16 +141,7 @@ async fn dead_letters_are_paged_filtered_and_grouped(db: Db) {
 
 async fn a_discard_during_a_replay_holds(db: Db) {
     let gate = Gate::default();
-    let held = gate.clone();
-    let probe = Probe::new(move |call| {
-        let gate = held.clone();
-        async move {
-            if call.repeats == 1 {
-                gate.opened().await;
-            }
-            Err(Failure::permanent("no"))
-        }
-    });
+    let probe = gate.holds_and_fails(|call| call.repeats == 1, permanent(|_| true));
     let _relay = db.start(probe.config(&["first"])).await;
     let ids = db.send(Step::new("a", 0)).await;
     until_dead(&db, 1).await;
