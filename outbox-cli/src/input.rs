@@ -3,7 +3,6 @@
 use std::{net::SocketAddr, time::Duration};
 
 use outbox::Uuid;
-use outbox_sqlx::admin::Filter;
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     let (text, hint) = (text.trim(), "write a duration such as 500ms, 30s, 5m, 2h or 7d");
@@ -26,6 +25,10 @@ pub fn trimmed<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, Str
     text.trim().parse().map_err(|error: T::Err| error.to_string())
 }
 
+pub fn count(text: &str) -> Result<usize, &'static str> {
+    text.trim().parse().ok().filter(|&count| count > 0).ok_or("write a whole number from 1 up")
+}
+
 pub fn id(text: &str) -> Result<Uuid, &'static str> {
     Uuid::try_parse(text.trim()).map_err(|_| "a message's id is a whole UUID; for a key, use --key")
 }
@@ -42,62 +45,6 @@ pub fn url(text: &str) -> String {
     let text = text.trim().trim_matches(['"', '\'']);
     let (scheme, rest) = text.split_at(text.find(':').unwrap_or(text.len()));
     scheme.to_lowercase() + rest
-}
-
-/// Every condition that is given must hold.
-#[derive(clap::Args)]
-pub struct Selection {
-    /// Only the message with this id
-    #[arg(value_parser = id)]
-    id: Option<Uuid>,
-    /// The same, as an option
-    #[arg(long = "id", value_parser = id, conflicts_with = "id", value_name = "ID")]
-    id_option: Option<Uuid>,
-    /// Only this subscriber's
-    #[arg(long)]
-    subscriber: Option<String>,
-    /// Only this key's
-    #[arg(long)]
-    key: Option<String>,
-    /// Only messages of this name
-    #[arg(long, value_name = "NAME")]
-    event: Option<String>,
-    /// Only where this handler failed
-    #[arg(long)]
-    handler: Option<String>,
-    /// Only where the error contains this text
-    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    error: Option<String>,
-}
-
-impl Selection {
-    pub fn filter(self) -> Filter {
-        let mut filter = Filter::all();
-        (filter.id, filter.subscriber, filter.key) = (self.id.or(self.id_option), self.subscriber, self.key);
-        (filter.event, filter.handler, filter.error) = (self.event, self.handler, self.error);
-        filter
-    }
-}
-
-/// What a command changes. Everything has to be asked for by name.
-#[derive(clap::Args)]
-pub struct Targets {
-    #[command(flatten)]
-    selection: Selection,
-    /// All that match, or everything
-    #[arg(long)]
-    all: bool,
-}
-
-impl Targets {
-    pub fn filter(self) -> anyhow::Result<Filter> {
-        let filter = self.selection.filter();
-        anyhow::ensure!(
-            self.all || filter != Filter::all(),
-            "say which: give an id, a filter such as --subscriber, or --all"
-        );
-        Ok(filter)
-    }
 }
 
 #[cfg(test)]

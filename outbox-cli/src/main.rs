@@ -3,7 +3,9 @@
 mod commands;
 mod database;
 mod input;
+mod monitoring;
 mod output;
+mod selection;
 mod serve;
 
 use std::{io::ErrorKind, process::ExitCode};

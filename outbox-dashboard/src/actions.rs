@@ -75,6 +75,7 @@ pub async fn confirm(
         let selection = selection.limited_as(&filter);
         let (count, noun) = match action {
             Action::DiscardWaiting => (app.admin.count_untaken(&filter).await?, "waiting message"),
+            Action::Discard => (app.admin.count_discardable(&filter).await?, "dead letter"),
             _ => (app.admin.count_dead_letters(&filter).await?, "dead letter"),
         };
         Ok(html! {

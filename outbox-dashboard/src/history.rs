@@ -31,11 +31,7 @@ impl History {
         }
         if samples.back().is_none_or(|last| last.at.elapsed() >= Duration::from_secs(1)) {
             samples.retain(|sample| sample.at.elapsed() < KEPT);
-            samples.push_back(Sample {
-                at: Instant::now(),
-                backlog: status.pending() + status.unrouted,
-                lag: status.lag(),
-            });
+            samples.push_back(Sample { at: Instant::now(), backlog: status.backlog(), lag: status.lag() });
         }
         samples.iter().copied().collect()
     }

@@ -116,8 +116,10 @@ impl<DB: Backend> Outbox<DB> {
         Ok(drafts.into_iter().map(|draft| draft.id).collect())
     }
 
-    /// Enqueues an aggregate's events and commits. The buffer is emptied only once the commit has succeeded; on an
-    /// error the transaction is rolled back.
+    /// Enqueues an aggregate's events and commits. The buffer is emptied only once the commit has succeeded.
+    ///
+    /// An error rolls the transaction back, unless the connection was lost during the commit: then it may have gone
+    /// through. So reload the aggregate before you try again.
     ///
     /// ```
     /// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]

@@ -67,7 +67,7 @@ async fn published(conn: &mut Conn, drafts: &[Draft]) -> Result<HashSet<(Uuid, S
     let id = dialect.cast("b.sent", "uuid");
     let routed = format!(
         "SELECT b.sent, (SELECT event_type FROM @messages t {} WHERE t.id = {id} AND t.topic IS NOT NULL LIMIT 1) FROM @batch",
-        dialect.hint(Some("id"))
+        dialect.hint("id")
     );
     // Capture can bring a message back before it is routed. That table is read first, as messages move from it.
     let unrouted = dialect.is_captured().map(|captured| {

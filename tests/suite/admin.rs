@@ -19,7 +19,10 @@ async fn every_state_is_counted_and_shown(db: Db) {
     let relay = db.start(probe.config(&["first", "audit"]).retry_backoff(HOUR).max_retry_backoff(HOUR)).await;
     let ids = db.send((steps("a", 0..4), Other::new("a", 4), Envelope::new(Step::new("a", 5)).delay(HOUR))).await;
     let lane = until_stuck(&db, LaneState::Retrying).await;
-    assert_eq!((lane.key.as_deref(), lane.id, &*lane.handler, &*lane.error), (Some("a"), ids[2], "first", "not now"));
+    assert_eq!(
+        (lane.key.as_deref(), lane.id, &*lane.handlers.join(" "), &*lane.error),
+        (Some("a"), ids[2], "first", "not now")
+    );
     assert!((lane.attempts, lane.pending) == (1, 2) && lane.retry_in.unwrap() > HOUR / 3);
     probe.finished("audit", 4).await;
     let running = db.relays().await.unwrap().remove(0);

@@ -24,7 +24,7 @@ async fn a_dead_letter_lets_its_lane_go_on_and_replays_what_failed(db: Db) {
     let ids = db.send(steps("a", 0..4)).await;
     let letter = until_dead(&db, 3).await.remove(0);
     assert_eq!(
-        (letter.id, &*letter.handler, letter.attempts, letter.done),
+        (letter.id, &*letter.handlers.join(" "), letter.attempts, letter.done),
         (ids[0], "second", 1, vec!["first".into()])
     );
     gate.open();

@@ -15,6 +15,7 @@ databases!(
     a_failing_lane_holds_only_itself,
     messages_without_a_key_do_not_wait_for_each_other,
     returned_events_are_enqueued_once_though_a_sibling_fails,
+    returned_events_inherit_foreign_headers_but_not_a_received_events_own,
     publishers_take_their_topics_and_handlers_take_integration_events,
     errors_panics_and_timeouts_cost_an_attempt,
     retry_after_costs_no_attempt,
@@ -93,6 +94,22 @@ async fn returned_events_are_enqueued_once_though_a_sibling_fails(db: Db) {
     gate.open();
     db.drained().await;
     assert_eq!([probe.tried("translate"), probe.tried("publish")], [[1], [1]]);
+}
+
+async fn returned_events_inherit_foreign_headers_but_not_a_received_events_own(db: Db) {
+    let (probe, payload) = (Probe::ok(), r#"{"key":"a","n":1}"#);
+    db.sql(&format!(
+        r#"INSERT INTO outbox (event_type, aggregate_id, headers, payload)
+           VALUES ('test.step.v1', 'a', '{{"user:id":"7","subject":"ann"}}', '{payload}')"#
+    ))
+    .await;
+    let received = Incoming::new("them", "evt-1", "test.step.v1", payload).key("a");
+    db.receive([received.header("dataschema", "urn:step").header("tenant", "acme")]).await.unwrap();
+    let _relay = db.start(probe.config(&["translate"]).publisher("broker", probe.clone())).await;
+    probe.finished("publish", 2).await;
+    let calls = probe.calls("publish");
+    let names = |index: usize| calls[index].message.headers().iter().map(|(name, _)| name).collect::<Vec<_>>();
+    assert_eq!([names(0), names(1)], [vec!["causationid", "subject", "user:id"], vec!["causationid", "tenant"]]);
 }
 
 async fn publishers_take_their_topics_and_handlers_take_integration_events(db: Db) {

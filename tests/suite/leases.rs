@@ -23,7 +23,7 @@ async fn a_handler_may_outlast_its_lease(db: Db) {
     let config = || probe.config(&["first"]).lease(LEASE);
     let _relays = [db.start(config()).await, db.start(config()).await];
     db.send(Step::new("a", 1)).await;
-    assert_eq!(until_stuck(&db, LaneState::Slow).await.handler, "first");
+    assert_eq!(until_stuck(&db, LaneState::Slow).await.handlers, ["first"]);
     db.drained().await;
     assert_eq!(probe.tried("first"), [1]);
 }
@@ -52,7 +52,7 @@ struct Frozen {
     probe: Probe,
     thaw: mpsc::Sender<Result<(), Failure>>,
     stop: Gate,
-    ended: tokio::task::JoinHandle<()>,
+    ended: std::thread::JoinHandle<()>,
 }
 
 impl Frozen {
@@ -60,9 +60,11 @@ impl Frozen {
         let (thaw, thawed) = mpsc::channel::<Result<(), Failure>>();
         let thawed = Mutex::new(thawed);
         let probe = Probe::failing(move |call| (call.n == 1).then(|| thawed.lock().recv().unwrap().err()).flatten());
-        let (config, stop, url, logs) = (config(&probe).lease(LEASE), Gate::default(), db.url.clone(), Logs::current());
+        // It must not be pruning when it freezes: on SQLite nobody could take its lock.
+        let config = config(&probe).lease(LEASE).poll_interval(HOUR);
+        let (stop, url, logs) = (Gate::default(), db.url.clone(), Logs::current());
         let stopped = stop.clone();
-        let ended = tokio::task::spawn_blocking(move || {
+        let ended = std::thread::spawn(move || {
             logs.attach();
             tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
                 let relay = Db::connect(&url).await.start(config).await;
@@ -77,7 +79,8 @@ impl Frozen {
         self.thaw.send(outcome).unwrap();
         until("it notices", async || !Logs::named("outbox.lease_lost").is_empty()).await;
         self.stop.open();
-        self.ended.await.unwrap();
+        until("it has ended", async || self.ended.is_finished()).await;
+        self.ended.join().unwrap();
         self.probe
     }
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod backlog;
+mod batches;
 mod brokers;
 mod catalog;
 mod chaos;

@@ -2,7 +2,11 @@
 
 use crate::prelude::*;
 
-databases!(relays_prune_all_but_what_is_owed_or_dead, recent_messages_and_positions_are_kept);
+databases!(
+    relays_prune_all_but_what_is_owed_or_dead,
+    recent_messages_and_positions_are_kept,
+    the_longest_retention_holds
+);
 
 async fn relays_prune_all_but_what_is_owed_or_dead(db: Db) {
     let gate = Gate::default();
@@ -38,4 +42,18 @@ async fn recent_messages_and_positions_are_kept(db: Db) {
     db.send(Step::new("a", 3)).await;
     db.drained().await;
     assert_eq!(probe.calls("write")[3].message.position(), 7);
+}
+
+async fn the_longest_retention_holds(db: Db) {
+    let probe = Probe::ok();
+    let keeper = db.start(probe.config(&["first"]).retention(Duration::MAX)).await;
+    let _hasty = db.start(probe.config(&["first"]).retention(ms(0))).await;
+    db.send(Step::new("a", 0)).await;
+    db.drained().await;
+    // An expired id goes in the same transaction as the messages would.
+    db.sql("INSERT INTO outbox_inbox (id, expires_at, token) VALUES ('expired', 1, 1)").await;
+    until("it has pruned", async || db.count("outbox_inbox").await == 0).await;
+    assert_eq!(db.count("outbox_messages").await, 1);
+    keeper.shutdown().await.unwrap();
+    until("the shorter one holds", async || db.count("outbox_messages").await == 0).await;
 }

@@ -1,10 +1,10 @@
 use anyhow::{Result, ensure};
-use outbox_sqlx::admin::{Admin, Cursor, DeliveryState, Filter};
+use outbox_sqlx::admin::{Admin, Cursor, Filter};
 
 use super::checked;
 use crate::{
-    input::{self, Selection, Targets},
     output::{Output, counted, note, optional, time},
+    selection::{Limit, Selection, Targets},
 };
 
 #[derive(clap::Args)]
@@ -19,9 +19,8 @@ enum Command {
     List {
         #[command(flatten)]
         selection: Selection,
-        /// How many to list [default: 100, or with --json all]
-        #[arg(long, value_parser = input::trimmed::<usize>)]
-        limit: Option<usize>,
+        #[command(flatten)]
+        limit: Limit,
         /// Continue after this cursor
         #[arg(long, value_name = "CURSOR")]
         after: Option<Cursor>,
@@ -35,7 +34,7 @@ enum Command {
 impl DeadLetters {
     pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
         let (targets, is_replay) = match self.command {
-            None => return list(admin, output, Filter::all(), None, None).await,
+            None => return list(admin, output, Filter::all(), Limit::default(), None).await,
             Some(Command::List { selection, limit, after }) => {
                 return list(admin, output, selection.filter(), limit, after).await;
             }
@@ -43,10 +42,11 @@ impl DeadLetters {
             Some(Command::Discard(targets)) => (targets, false),
         };
         let filter = admin.as_of_now(checked(admin, targets.filter()?).await?).await?;
-        let mut count = admin.count_dead_letters(&filter).await?;
+        let count =
+            if is_replay { admin.count_dead_letters(&filter).await? } else { admin.count_discardable(&filter).await? };
         if let Some(id) = filter.id {
-            let deliveries = admin.message(id).await?.deliveries;
-            count += deliveries.iter().filter(|one| !is_replay && one.state == DeliveryState::Replaying).count() as u64;
+            // An unknown id gets its own error.
+            admin.message(id).await?;
             ensure!(count > 0, "the message {id} is no dead letter that matches: see `outbox show {id}`");
         }
         let letters = counted(count, "dead letter");
@@ -67,14 +67,8 @@ impl DeadLetters {
     }
 }
 
-async fn list(
-    admin: &Admin,
-    output: Output,
-    filter: Filter,
-    limit: Option<usize>,
-    after: Option<Cursor>,
-) -> Result<()> {
-    let limit = limit.unwrap_or(if output.json { usize::MAX } else { 100 });
+async fn list(admin: &Admin, output: Output, filter: Filter, limit: Limit, after: Option<Cursor>) -> Result<()> {
+    let limit = limit.of(output);
     let mut letters =
         admin.dead_letters_after(&checked(admin, filter).await?, after.as_ref(), limit.saturating_add(1)).await?;
     let has_more = letters.len() > limit;
@@ -84,7 +78,8 @@ async fn list(
         "There are no dead letters.",
         ["id", "event", "key", "handler", "tries", "given up", "error"],
         |letter| {
-            let (key, handler) = (optional(letter.key.as_deref()), format!("{}/{}", letter.subscriber, letter.handler));
+            let (key, handler) =
+                (optional(letter.key.as_deref()), format!("{}/{}", letter.subscriber, letter.handlers.join(", ")));
             [
                 letter.id.to_string(),
                 letter.event.clone(),

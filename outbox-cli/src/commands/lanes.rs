@@ -2,8 +2,8 @@ use anyhow::{Result, ensure};
 use outbox_sqlx::admin::Admin;
 
 use crate::{
-    input::{self, Selection, Targets},
-    output::{Output, counted, note, optional, span},
+    output::{Output, counted, optional, span},
+    selection::{Limit, Selection, Targets},
 };
 
 #[derive(clap::Args)]
@@ -12,9 +12,8 @@ pub struct Lanes {
     command: Option<Command>,
     #[command(flatten)]
     selection: Selection,
-    /// How many to list
-    #[arg(long, default_value_t = 100, value_parser = input::trimmed::<usize>)]
-    limit: usize,
+    #[command(flatten)]
+    limit: Limit,
 }
 
 #[derive(clap::Subcommand)]
@@ -37,13 +36,13 @@ impl Lanes {
             }
             return output.change("Retried", "lane", admin.retry_now(&filter)).await;
         }
-        let lanes = admin.lanes(&super::checked(admin, filter).await?, self.limit).await?;
+        let lanes = admin.lanes(&super::checked(admin, filter).await?, self.limit.of(output)).await?;
         let headings = ["key", "state", "handler", "event", "id", "tries", "pending", "age", "retry in", "error"];
         output.list(&lanes, "Every lane is moving.", headings, |lane| {
             [
                 optional(lane.key.as_deref()),
                 lane.state.to_string(),
-                format!("{}/{}", lane.subscriber, lane.handler),
+                format!("{}/{}", lane.subscriber, lane.handlers.join(", ")),
                 lane.event.clone(),
                 lane.id.to_string(),
                 lane.attempts.to_string(),
@@ -53,9 +52,7 @@ impl Lanes {
                 lane.error.clone(),
             ]
         })?;
-        if lanes.len() == self.limit {
-            note("There may be more: raise --limit.");
-        }
+        self.limit.note_if_reached(output, lanes.len());
         Ok(())
     }
 }

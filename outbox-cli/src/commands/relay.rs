@@ -1,15 +1,14 @@
 use std::{io::IsTerminal, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use axum::{Router, http::StatusCode, routing::get};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use outbox::runtime::{Config, Monitor};
+use outbox::runtime::Config;
 use outbox_brokers::{nats::Nats, rabbitmq::RabbitMq, redis::Redis, webhook::Webhook};
 use tracing_subscriber::EnvFilter;
 
 use crate::{
     database,
     input::{self, duration, trimmed},
+    monitoring::{endpoints, recorder},
     serve,
 };
 
@@ -94,7 +93,7 @@ settings! {
     max_retry_backoff: Duration = duration, "OUTBOX_MAX_RETRY_BACKOFF", "DURATION";
     /// The largest share by which a wait is shortened [default: 0.5]
     retry_jitter: f64 = trimmed::<f64>, "OUTBOX_RETRY_JITTER", "SHARE";
-    /// How long delivered messages are kept [default: 7d]
+    /// How long delivered messages are kept, unless a live relay keeps them longer [default: 7d]
     retention: Duration = duration, "OUTBOX_RETENTION", "DURATION";
 }
 
@@ -164,26 +163,4 @@ impl Relay {
             ),
         })
     }
-}
-
-fn recorder() -> Result<PrometheusHandle> {
-    let buckets = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 30.0, 300.0, 3600.0];
-    let handle = PrometheusBuilder::new().set_buckets(&buckets)?.install_recorder()?;
-    let upkeep = handle.clone();
-    // Samples pile up until something collects them.
-    tokio::spawn(async move {
-        loop {
-            tokio::time::sleep(Duration::from_secs(5)).await;
-            upkeep.run_upkeep();
-        }
-    });
-    Ok(handle)
-}
-
-fn endpoints(metrics: PrometheusHandle, monitor: Monitor) -> Router {
-    let health = async move || {
-        let health = monitor.health();
-        (if health.is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{health}\n"))
-    };
-    Router::new().route("/metrics", get(async move || metrics.render())).route("/healthz", get(health))
 }

@@ -19,7 +19,7 @@ pub struct Show {
     #[arg(long)]
     key: Option<String>,
     /// How many of the key's messages
-    #[arg(long, default_value_t = 50, value_parser = input::trimmed::<usize>)]
+    #[arg(long, default_value_t = 50, value_parser = input::count)]
     limit: usize,
     /// Write only the payload, byte for byte
     #[arg(long, conflicts_with = "key")]
@@ -68,14 +68,14 @@ fn describe(report: &MessageReport) -> String {
         .chain(headers)
         .filter_map(|(name, value)| Some(format!("{name:<8} {}\n", line(&value?))))
         .collect();
-    let payload = str::from_utf8(message.payload())
-        .map_or_else(|_| format!("base64: {}", BASE64_STANDARD.encode(message.payload())), block);
+    let payload =
+        report.payload_text().map_or_else(|| format!("base64: {}", BASE64_STANDARD.encode(message.payload())), block);
     let rows = report.deliveries.iter().map(|one| {
         [
             one.subscriber.clone(),
             one.state.to_string(),
             one.attempts.to_string(),
-            optional(one.handler.as_deref()),
+            optional(Some(&*one.handlers.join(", ")).filter(|names| !names.is_empty())),
             optional(one.error.as_deref()),
         ]
     });

@@ -1,7 +1,7 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
-use outbox_sqlx::admin::{Admin, SubscriberStatus};
+use outbox_sqlx::admin::Admin;
 
 use crate::{
     input,
@@ -25,7 +25,7 @@ impl Status {
             let headings = ["subscriber", "state", "pending", "oldest", "retrying", "held", "dead", "relays"];
             let rows = status.subscribers.iter().map(|one| {
                 let [pending, retrying, held, dead, relays] = [one.pending, one.retrying, one.held, one.dead, one.relays].map(|n| n.to_string());
-                [one.name.clone(), state(one).into(), pending, span(one.oldest_pending_age), retrying, held, dead, relays]
+                [one.name.clone(), one.state().to_string(), pending, span(one.oldest_pending_age), retrying, held, dead, relays]
             });
             let subscribers = if status.subscribers.is_empty() { "No subscriber has registered yet.".into() } else { table(headings, rows) };
             let oldest = status.oldest_unrouted_age.map(|age| format!(" (oldest {})", span(age))).unwrap_or_default();
@@ -39,13 +39,5 @@ impl Status {
         let problems: Vec<_> = dead.into_iter().chain(late).filter(|_| self.check).collect();
         problems.iter().for_each(|problem| note(&format!("check failed: {problem}")));
         if problems.is_empty() { printed.map(|()| ExitCode::SUCCESS) } else { Ok(ExitCode::from(3)) }
-    }
-}
-
-pub fn state(subscriber: &SubscriberStatus) -> &'static str {
-    match subscriber {
-        SubscriberStatus { paused: true, .. } => "paused",
-        SubscriberStatus { relays: 0, .. } => "stopped",
-        _ => "running",
     }
 }

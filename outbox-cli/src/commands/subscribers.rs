@@ -2,7 +2,7 @@ use anyhow::Result;
 use outbox_sqlx::admin::Admin;
 use serde_json::json;
 
-use super::{status::state, subscriber};
+use super::subscriber;
 use crate::output::{Output, counted, time};
 
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ impl Subscribers {
                 output.list(&all, "No subscriber has registered yet.", headings, |one| {
                     [
                         one.name.clone(),
-                        state(one).into(),
+                        one.state().to_string(),
                         one.relays.to_string(),
                         one.pending.to_string(),
                         one.handlers.join(", "),

@@ -2,8 +2,8 @@ use anyhow::{Result, ensure};
 use outbox_sqlx::admin::{Admin, Filter};
 
 use crate::{
-    input::{self, Selection, Targets},
     output::{Output, counted, optional, time},
+    selection::{Limit, Selection, Targets},
 };
 
 /// Without a command, counts them by name.
@@ -19,9 +19,8 @@ enum Command {
     List {
         #[command(flatten)]
         selection: Selection,
-        /// How many to list
-        #[arg(long, default_value_t = 100, value_parser = input::trimmed::<usize>)]
-        limit: usize,
+        #[command(flatten)]
+        limit: Limit,
     },
     /// Delete those that nobody takes; what waited behind them goes on
     Discard(Targets),
@@ -37,21 +36,16 @@ impl Waiting {
                 ["event", "count", "behind another", "since"],
                 |group| [group.event.clone(), group.count.to_string(), group.behind.to_string(), time(group.since)],
             ),
-            Some(Command::List { selection, limit }) => output.list(
-                &admin.waiting_messages(&selection.filter(), limit).await?,
-                NONE,
-                ["id", "event", "key", "since", "note"],
-                |report| {
+            Some(Command::List { selection, limit }) => {
+                let reports = admin.waiting_messages(&selection.filter(), limit.of(output)).await?;
+                output.list(&reports, NONE, ["id", "event", "key", "since", "note"], |report| {
                     let (message, since) = (&report.message, time(report.due_at));
-                    [
-                        message.id().to_string(),
-                        message.name().into(),
-                        optional(message.key()),
-                        since,
-                        optional(message.headers().get("error")),
-                    ]
-                },
-            ),
+                    let (key, error) = (optional(message.key()), optional(message.headers().get("error")));
+                    [message.id().to_string(), message.name().into(), key, since, error]
+                })?;
+                limit.note_if_reached(output, reports.len());
+                Ok(())
+            }
             Some(Command::Discard(targets)) => {
                 let filter = admin.as_of_now(targets.filter()?).await?;
                 let count = admin.count_untaken(&filter).await?;

@@ -23,6 +23,8 @@ async fn an_operator_sees_and_mends_what_is_stuck(db: Db) {
     assert_mentions(&run(url, "show --key stuck").await.out, &["main: retrying", "main: pending"]);
     assert_eq!(json(url, "dead-letters list --subscriber MAIN").await.as_array().unwrap().len(), 3);
     assert_mentions(&run(url, "dead-letters list --limit 1").await.err, &["--after"]);
+    assert_mentions(&run(url, "dead-letters list --limit 0").await.err, &["from 1"]);
+    assert_mentions(&run(url, "waiting list --limit 1").await.err, &["--limit"]);
 
     assert_mentions(&run(url, "dead-letters discard").await.err, &["--all"]);
     assert_mentions(

@@ -49,12 +49,13 @@ pub fn remedies(selection: &Selection) -> Markup {
 }
 
 fn group(group: &DeadLetterGroup) -> Markup {
-    let [event, handler, error] = [&group.event, &group.handler, &group.error].map(|text| Some(text.clone()));
+    let [event, handler, error] =
+        [&group.event, &group.handlers.join(", "), &group.error].map(|text| Some(text.clone()));
     let selection = Selection { event, handler, error, ..Selection::subscriber(&group.subscriber) };
     html! {
         td.number { a.bad href=(selection.link("dead-letters", ())) { (number(group.count)) } }
         td.error { (group.error) }
-        td { (group.event) small.muted { (group.subscriber) " / " (group.handler) } }
+        td { (group.event) small.muted { (group.subscriber) " / " (group.handlers.join(", ")) } }
         td { (ago(group.last_at)) }
         td { .actions { (remedies(&selection)) } }
     }
@@ -62,7 +63,7 @@ fn group(group: &DeadLetterGroup) -> Markup {
 
 fn letter(letter: &DeadLetter) -> Markup {
     html! {
-        td { (message_link(letter.id, &letter.event)) small.muted { (letter.subscriber) " / " (letter.handler) } }
+        td { (message_link(letter.id, &letter.event)) small.muted { (letter.subscriber) " / " (letter.handlers.join(", ")) } }
         td { (key_link(letter.key.as_deref())) }
         td.error { (letter.error) }
         td.number { (letter.attempts) }

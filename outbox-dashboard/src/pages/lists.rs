@@ -21,7 +21,7 @@ pub async fn lanes(layout: Layout, State(app): State<App>, Query(selection): Que
             html! {
                 td { (key_link(lane.key.as_deref())) }
                 td { (badge(lane.state)) @if let Some(wait) = lane.retry_in { small.muted { "again in " (span(wait)) } } }
-                td { (message_link(lane.id, &lane.event)) small.muted { (lane.subscriber) " / " (lane.handler) } }
+                td { (message_link(lane.id, &lane.event)) small.muted { (lane.subscriber) " / " (lane.handlers.join(", ")) } }
                 td.error { (lane.error) }
                 td.number { (lane.attempts) }
                 td.number { (number(lane.pending)) }

@@ -19,11 +19,7 @@ pub async fn overview(layout: Layout, State(App { admin, history }): State<App>)
         let (samples, stuck) =
             (history.record(&admin, &status), status.subscribers.iter().map(|one| one.retrying + one.held).sum());
         let tiles = [
-            (
-                "Backlog",
-                html! { (number(status.pending() + status.unrouted)) },
-                format!("{} unrouted", number(status.unrouted)),
-            ),
+            ("Backlog", html! { (number(status.backlog())) }, format!("{} unrouted", number(status.unrouted))),
             ("Lag", html! { (span(status.lag())) }, "oldest pending".into()),
             ("Stuck lanes", count(stuck, "warn", "lanes"), "retrying or held".into()),
             ("Dead letters", count(status.dead(), "bad", "dead-letters"), "given up on".into()),
@@ -50,7 +46,7 @@ fn row(subscriber: &SubscriberStatus) -> Markup {
     let [lanes, dead_letters] = ["lanes", "dead-letters"].map(|page| selection.link(page, ()));
     html! {
         td { strong { (subscriber.name) } small.muted { (subscriber.handlers.join(", ")) } }
-        td { (badge(if subscriber.paused { "paused" } else if subscriber.relays == 0 { "stopped" } else { "running" })) }
+        td { (badge(subscriber.state())) }
         td.number { (number(subscriber.pending)) }
         td.number { (subscriber.oldest_pending_age.map_or("–".into(), span)) }
         td.number { (count(subscriber.retrying, "warn", &lanes)) }

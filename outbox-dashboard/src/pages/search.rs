@@ -72,11 +72,10 @@ fn history(key: &str, reports: &[MessageReport]) -> Markup {
 
 fn message(report: &MessageReport) -> Markup {
     let message = &report.message;
-    // HTML would drop a NUL.
-    let text = str::from_utf8(message.payload()).ok().filter(|text| !text.contains('\0'));
+    let text = report.payload_text();
     let deliveries = report.deliveries.iter().map(|delivery| {
         html! {
-            td { strong { (delivery.subscriber) } small.muted { (delivery.handler.as_deref().unwrap_or_default()) } }
+            td { strong { (delivery.subscriber) } small.muted { (delivery.handlers.join(", ")) } }
             td { (badge(delivery.state)) }
             td.number { (delivery.attempts) }
             td.error { (delivery.error.as_deref().unwrap_or_default()) }

@@ -34,7 +34,7 @@ pub struct Filter {
     pub error: Option<String>,
     /// Whose error is exactly this text.
     pub exact_error: Option<String>,
-    /// That were dead or waiting by this time. See [`Admin::as_of_now`].
+    /// That were dead or waiting by this time: see [`Admin::as_of_now`]. It does not apply to lanes.
     pub until: Option<SystemTime>,
 }
 

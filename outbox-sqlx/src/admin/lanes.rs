@@ -28,8 +28,8 @@ pub struct LaneReport {
     pub id: Uuid,
     /// That message's name.
     pub event: String,
-    /// The handler at fault; empty if none is.
-    pub handler: String,
+    /// The handlers at fault, if any.
+    pub handlers: Vec<String>,
     /// The last error.
     pub error: String,
     /// Attempts so far.
@@ -108,7 +108,7 @@ fn report(lane: &Lane, messages: &HashMap<i64, Stored>, now: i64) -> Option<Lane
         state: trouble.state,
         id: message.id(),
         event: message.name().into(),
-        handler: trouble.handler,
+        handlers: super::handlers(&trouble.handler),
         error: trouble.error,
         attempts: trouble.attempts,
         pending: lane.pending.try_into().unwrap_or(0),
@@ -120,7 +120,7 @@ fn report(lane: &Lane, messages: &HashMap<i64, Stored>, now: i64) -> Option<Lane
 fn matches(filter: &Filter, lane: &LaneReport) -> bool {
     filter.id.is_none_or(|id| id == lane.id)
         && filter.event.as_ref().is_none_or(|event| event.trim() == lane.event)
-        && filter.handler.as_ref().is_none_or(|handler| lane.handler.split(", ").any(|ours| ours == handler.trim()))
+        && filter.handler.as_ref().is_none_or(|handler| lane.handlers.iter().any(|ours| ours == handler.trim()))
         && filter.error.as_ref().is_none_or(|part| lane.error.to_lowercase().contains(&part.to_lowercase()))
         && filter.exact_error.as_ref().is_none_or(|error| *error == lane.error)
 }

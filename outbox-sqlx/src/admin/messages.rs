@@ -2,7 +2,7 @@ use std::{fmt, time::SystemTime};
 
 use outbox::{
     Error, Message,
-    store::{Body, Interest, Lane, LaneState, Letter, Stored, Topology, key_lane},
+    store::{Body, Interest, Lane, LaneId, LaneState, Letter, Stored, Topology, key_lane},
 };
 use serde::{Serialize, ser::SerializeMap};
 use uuid::Uuid;
@@ -14,9 +14,9 @@ use super::{
 use crate::{
     sql::{Conn, Query, Result, time},
     tables::{
-        lanes, letters,
+        letters,
         messages::{self, Bodies},
-        roster, state,
+        packs, roster, state,
     },
 };
 
@@ -62,8 +62,8 @@ pub struct Delivery {
     pub state: DeliveryState,
     /// Failed attempts, while it is not done.
     pub attempts: u32,
-    /// The handler at fault, if any.
-    pub handler: Option<String>,
+    /// The handlers at fault, if any.
+    pub handlers: Vec<String>,
     /// The last error, if any.
     pub error: Option<String>,
 }
@@ -82,6 +82,13 @@ pub enum DeliveryState {
     Replaying,
     /// It was delivered, or an operator discarded it.
     Done,
+}
+
+impl MessageReport {
+    /// The payload, if it is text: UTF-8 without a NUL.
+    pub fn payload_text(&self) -> Option<&str> {
+        str::from_utf8(self.message.payload()).ok().filter(|text| !text.contains('\0'))
+    }
 }
 
 impl Admin {
@@ -105,7 +112,7 @@ impl Admin {
         conditions.add("t.aggregate_id = ?", filter.key.as_deref());
         let select = format!("SELECT 0, {} FROM @outbox t WHERE 1 = 1", messages::unrouted_columns(db, bodies));
         let mut queries = vec![conditions.query(&select, &format!("ORDER BY t.seq + 0 DESC {}", limit(rows)))];
-        let hint = db.dialect.hint(Some(if filter.id.is_some() { "id" } else { "lane" }));
+        let hint = db.dialect.hint(if filter.id.is_some() { "id" } else { "lane" });
         let select = format!("SELECT t.lane, {} FROM @messages t {hint} WHERE", messages::columns(bodies));
         // Written so that the index on positions cannot serve the search.
         for (sign, order) in [("<", "ASC"), (">", "DESC")] {
@@ -132,8 +139,9 @@ impl Admin {
 /// The routed ones of `messages` are all of one lane.
 pub(super) async fn reports(conn: &mut Conn, lane: Option<i64>, messages: Vec<Stored>) -> Result<Vec<MessageReport>> {
     let (topology, now) = (roster::read(conn).await?.0.topology, time(state::clock(conn).await?.0));
-    let lanes = Query::new(format!("SELECT {} FROM @lanes t WHERE lane = $1", lanes::COLUMNS)).bind(lane);
-    let lanes = conn.fetch(lanes, lanes::read).await?;
+    let id = |name: &String| Some(LaneId { lane: lane?, subscriber: name.as_str().into() });
+    let ids: Vec<_> = topology.subscribers.keys().filter_map(id).collect();
+    let lanes = packs::find(conn, ids.iter().collect()).await?;
     let first = messages.iter().map(Stored::position).filter(|&position| position > 0).min();
     let letters = Query::new(format!(
         "SELECT d.subscriber, {} FROM @letters d WHERE lane = $1 AND position >= $2",
@@ -173,9 +181,9 @@ fn deliveries(topology: &Topology, stored: &Stored, lanes: &[Lane], letters: &[(
             }
             _ => (DeliveryState::Pending, None),
         };
-        let (attempts, handler, error) =
-            fault.map_or((0, None, None), |(n, handler, error)| (n, Some(handler.clone()), Some(error.clone())));
-        Delivery { subscriber: subscriber.clone(), state, attempts, handler, error }
+        let (attempts, handlers, error) =
+            fault.map(|(n, handler, error)| (n, super::handlers(handler), Some(error.clone()))).unwrap_or_default();
+        Delivery { subscriber: subscriber.clone(), state, attempts, handlers, error }
     };
     let takers =
         topology.subscribers.iter().filter(|(_, known)| known.interest(&stored.message, position) != Interest::None);
@@ -221,9 +229,9 @@ impl Serialize for MessageReport {
         map.serialize_entry("content_type", message.content_type())?;
         if self.has_payload {
             map.serialize_entry("headers", message.headers())?;
-            match str::from_utf8(message.payload()) {
-                Ok(text) => map.serialize_entry("payload", text)?,
-                Err(_) => map.serialize_entry("payload_base64", &BASE64_STANDARD.encode(message.payload()))?,
+            match self.payload_text() {
+                Some(text) => map.serialize_entry("payload", text)?,
+                None => map.serialize_entry("payload_base64", &BASE64_STANDARD.encode(message.payload()))?,
             }
         }
         map.serialize_entry("deliveries", &self.deliveries)?;

@@ -9,7 +9,7 @@
 //! # outbox.migrate().await?;
 //!
 //! for lane in outbox.lanes(&Filter::all(), 20).await? {
-//!     println!("{:?} is {} in {}: {}", lane.key, lane.state, lane.handler, lane.error);
+//!     println!("{:?} is {} in {:?}: {}", lane.key, lane.state, lane.handlers, lane.error);
 //! }
 //! let replayed = outbox.replay(&Filter::all().error("timed out")).await?;
 //! assert_eq!((replayed, outbox.status().await?.dead()), (0, 0));
@@ -19,6 +19,7 @@
 mod dead_letters;
 mod filter;
 mod lanes;
+mod mend;
 mod messages;
 mod retention;
 pub(crate) mod status;
@@ -31,7 +32,7 @@ pub use dead_letters::{Cursor, DeadLetter, DeadLetterGroup};
 pub use filter::Filter;
 pub use lanes::LaneReport;
 pub use messages::{Delivery, DeliveryState, MessageReport, Stage};
-pub use outbox::store::{LaneState, Status, SubscriberStatus};
+pub use outbox::store::{LaneState, Status, SubscriberState, SubscriberStatus};
 pub use retention::Pruned;
 pub use subscribers::RelayReport;
 pub use waiting::WaitingGroup;
@@ -78,6 +79,11 @@ impl std::fmt::Debug for Admin {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Admin").field("tables", &self.db.names).finish_non_exhaustive()
     }
+}
+
+/// Handlers that failed together are stored as "a, b".
+fn handlers(stored: &str) -> Vec<String> {
+    stored.split_terminator(", ").map(String::from).collect()
 }
 
 fn rfc3339<S: serde::Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {

@@ -24,7 +24,7 @@ impl Admin {
     pub async fn count_prunable(&self, older_than: Duration) -> Result<u64> {
         let sql = format!(
             "SELECT count(*) FROM @messages t WHERE position > 0 AND routed_at <= @now - $1 AND {}",
-            prune::UNNEEDED
+            prune::unneeded()
         );
         self.db.connect().await?.fetch_one(Query::new(sql).bind(micros(older_than)), |row| row.count()).await
     }

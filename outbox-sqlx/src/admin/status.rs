@@ -40,7 +40,7 @@ pub async fn read(db: &Db) -> Result<Status> {
         sum("pending"),
         count(format!("state = {}", LaneState::Retrying as i64)),
         count(format!("state IN ({}, {})", LaneState::Held as i64, LaneState::Blocked as i64)),
-        db.dialect.hint(None),
+        db.dialect.hint("due"),
     );
     let letters = format!(
         "SELECT subscriber, {}, 0, 0, {}, NULL FROM @letters GROUP BY subscriber",
@@ -72,7 +72,7 @@ pub async fn read(db: &Db) -> Result<Status> {
 /// Fills in what is not in a lane, and gives the time.
 async fn unrouted(conn: &mut Conn, status: &mut Status) -> Result<i64> {
     let ((due, now), ready_at) = (conn.db.dialect.due(), messages::ready_at(&conn.db));
-    let outbox = format!("@outbox t {} WHERE seq > 0 AND {due}", conn.db.dialect.hint(Some("due")));
+    let outbox = format!("@outbox t {} WHERE seq > 0 AND {due}", conn.db.dialect.hint("due"));
     // Without statistics, a planner takes a range with two ends to be narrow, and so reads no retained message.
     let (most, order) = (i64::MAX, conn.db.dialect.undelayed_order());
     let sql = format!(

@@ -124,13 +124,14 @@ impl Dialect for MySql {
     fn cast(&self, value: &str, ty: &str) -> String {
         match ty {
             "bigint" => format!("CAST({value} AS SIGNED)"),
+            "bytes" => format!("CAST({value} AS BINARY)"),
             "uuid" => format!("CAST({value} AS CHAR(36) CHARACTER SET ascii)"),
             _ => value.into(),
         }
     }
 
-    fn hint(&self, index: Option<&str>) -> String {
-        index.map_or("USE INDEX ()".into(), |index| format!("FORCE INDEX ({index})"))
+    fn hint(&self, index: &str) -> String {
+        format!("FORCE INDEX ({index})")
     }
 
     fn probe(&self, table: &str, columns: &str, on: &str, lock: Lock) -> String {
@@ -141,6 +142,10 @@ impl Dialect for MySql {
 
     fn delete(&self, table: &str, on: &str) -> String {
         format!("DELETE t FROM {}", joined(table, on))
+    }
+
+    fn delete_range(&self, table: &str, range: &str) -> String {
+        format!("DELETE t FROM {table} t FORCE INDEX (PRIMARY) WHERE {range}")
     }
 
     fn on_conflict(&self, table: &str, key: &str, add: &[&str], replace: &[&str]) -> String {

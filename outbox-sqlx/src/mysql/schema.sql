@@ -45,7 +45,7 @@ CREATE TABLE IF NOT EXISTS @messages (
     INDEX id (id)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;
 
--- One subscriber's place in one key's messages, while it has work there.
+-- One subscriber's place in one key's messages, while it has work there. A row with a `pack` stands for many.
 CREATE TABLE IF NOT EXISTS @lanes (
     lane       bigint NOT NULL,
     subscriber varchar(128) NOT NULL,
@@ -60,8 +60,10 @@ CREATE TABLE IF NOT EXISTS @lanes (
     state      smallint NOT NULL DEFAULT 0,
     progress   mediumtext,
     trouble    mediumtext,
+    pack       mediumtext,
     PRIMARY KEY (lane, subscriber),
-    INDEX due (subscriber, due_at)
+    -- The last three let `status` add up a subscriber's lanes without reading the table.
+    INDEX due (subscriber, due_at, state, pending, head)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;
 
 CREATE TABLE IF NOT EXISTS @letters (
@@ -114,7 +116,8 @@ CREATE TABLE IF NOT EXISTS @state (
     next_position bigint NOT NULL DEFAULT 1,
     roster        bigint NOT NULL DEFAULT 1,
     rescan        bigint,
-    blocked       smallint NOT NULL DEFAULT 0
+    blocked       smallint NOT NULL DEFAULT 0,
+    packed        smallint NOT NULL DEFAULT 0
 ) ENGINE = InnoDB;
 INSERT IGNORE INTO @state (id) VALUES (1), (2);
 

@@ -1,7 +1,7 @@
 use async_trait::async_trait;
 use uuid::Uuid;
 
-use crate::sql::{Batch, Column, Conn, Dialect, Guard, Lock, Names, Query, Range, Result, Statement, Value};
+use crate::sql::{Batch, Column, Conn, Dialect, Guard, Lock, Move, Names, Query, Range, Result, Statement, Value};
 
 pub struct Postgres;
 
@@ -144,17 +144,19 @@ impl Dialect for Postgres {
     }
 
     /// One range scan, and a binary search for each row's place in the batch: there is no join to plan badly.
-    fn move_rows(&self, into: &str, columns: &str, batch: Batch) -> Vec<Query> {
-        let picked: Vec<_> =
-            (1..).zip(batch.names()).map(|(n, name)| format!("(${n}::bigint[])[t.place] AS {name}")).skip(1).collect();
-        let (rows, mut arrays) =
-            (batch.rows, batch.columns.into_iter().map(|(_, column)| Value::Array(column)).peekable());
-        let Some(origins) = arrays.peek().cloned().filter(|_| rows > 0) else { return Vec::new() };
-        let delete = "DELETE FROM @outbox WHERE deliver_at IS NULL AND seq > 0 AND seq BETWEEN ($1::bigint[])[1] AND ($1::bigint[])[$2]
+    fn move_rows(&self, into: &str, columns: &str, moves: &[Move]) -> Vec<Query> {
+        let (Some(first), Some(last)) = (moves.first(), moves.last()) else { return Vec::new() };
+        let array =
+            |field: &dyn Fn(&Move) -> i64| Value::Array(Column::Ints(moves.iter().map(field).map(Some).collect()));
+        let delete = "DELETE FROM @outbox WHERE deliver_at IS NULL AND seq > 0 AND seq BETWEEN $2 AND $3
                       AND seq = ($1::bigint[])[width_bucket(seq, $1::bigint[])] RETURNING *, width_bucket(seq, $1::bigint[]) AS place";
+        let picked = [1, 2, 3].map(|number| format!("(${number}::bigint[])[t.place]")).join(", ");
         // These come first among the writes that are combined, so the delete is `w0`.
-        let insert = format!("{into} SELECT {columns} FROM w0 t, LATERAL (SELECT {}) b", picked.join(", "));
-        vec![Query::new(delete).bind(origins).bind(rows), Query::new(insert).bind_all(arrays)]
+        let insert = Query::new(format!("{into} SELECT {picked}, {columns} FROM w0 t"));
+        vec![
+            Query::new(delete).bind(array(&|one| one.seq)).bind(first.seq).bind(last.seq),
+            insert.bind_all([0, 1, 2].map(|index| array(&|one| one.values[index]))),
+        ]
     }
 
     fn read_ranges(&self, columns: &str, ranges: &[Range], limit: usize) -> Vec<Query> {

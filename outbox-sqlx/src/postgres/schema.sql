@@ -44,7 +44,7 @@ CREATE TABLE IF NOT EXISTS @messages (
 CREATE INDEX IF NOT EXISTS @base_messages_position ON @messages (position) WHERE position <> 0;
 CREATE INDEX IF NOT EXISTS @base_messages_id ON @messages (id);
 
--- One subscriber's place in one key's messages, while it has work there.
+-- One subscriber's place in one key's messages, while it has work there. A row with a `pack` stands for many.
 CREATE TABLE IF NOT EXISTS @lanes (
     lane       bigint NOT NULL,
     head       bigint NOT NULL,
@@ -59,8 +59,11 @@ CREATE TABLE IF NOT EXISTS @lanes (
     subscriber text COLLATE "C" NOT NULL,
     progress   text,
     trouble    text,
+    pack       text,
     PRIMARY KEY (lane, subscriber)
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, vacuum_truncate = false);
+-- A pack lives for a moment, so compressing it does not pay.
+ALTER TABLE @lanes ALTER pack SET STORAGE EXTERNAL;
 CREATE INDEX IF NOT EXISTS @base_lanes_due ON @lanes (subscriber, due_at) WHERE due_at > 0;
 
 CREATE TABLE IF NOT EXISTS @letters (
@@ -113,7 +116,8 @@ CREATE TABLE IF NOT EXISTS @state (
     next_position bigint NOT NULL DEFAULT 1,
     roster        bigint NOT NULL DEFAULT 1,
     rescan        bigint,
-    blocked       smallint NOT NULL DEFAULT 0
+    blocked       smallint NOT NULL DEFAULT 0,
+    packed        smallint NOT NULL DEFAULT 0
 ) WITH (fillfactor = 50, vacuum_truncate = false);
 INSERT INTO @state (id) VALUES (1), (2) ON CONFLICT DO NOTHING;
 

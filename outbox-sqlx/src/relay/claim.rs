@@ -10,7 +10,7 @@ use crate::{
     tables::{
         lanes, letters,
         messages::{self, Bodies},
-        state,
+        packs, state,
     },
 };
 
@@ -22,12 +22,18 @@ impl Relay {
             "SELECT {} FROM @lanes t {} WHERE subscriber = $1 AND due_at > 0 AND due_at BETWEEN $2 AND @now
              ORDER BY due_at LIMIT $3 {}",
             lanes::COLUMNS,
-            dialect.hint(Some("due")),
+            dialect.hint("due"),
             dialect.lock(Lock::Skip)
         );
         let query = Query::new(sql).bind(&**subscriber).bind(self.floors.claim_from(subscriber)).bind(appetite.lanes);
         let mut conn = self.db.begin().await?;
-        let mut due = conn.fetch(query, lanes::read).await?;
+        let mut due = conn.fetch(query.clone(), lanes::read).await?;
+        if let Some(pack) = due.iter().find(|lane| lane.id.lane == packs::LANE) {
+            // Its lease ran out.
+            packs::unpack(&mut conn, [&pack.id].into()).await?;
+            due = conn.fetch(query, lanes::read).await?;
+            due.retain(|lane| lane.id.lane != packs::LANE);
+        }
         self.floors.claimed(subscriber, due.last().map(|lane| lane.due_at).filter(|_| due.len() == appetite.lanes));
         if due.is_empty() {
             return conn.commit().await.map(|()| Vec::new());
@@ -63,7 +69,7 @@ impl Relay {
         let sql = format!(
             "SELECT {} FROM @messages t {} WHERE lane = $1 AND position BETWEEN $2 AND $3 ORDER BY position",
             messages::columns(Bodies::All),
-            self.db.dialect.hint(Some("lane"))
+            self.db.dialect.hint("lane")
         );
         let mut conn = self.db.read().await?;
         let loaded = conn.fetch(Query::new(sql).bind(lane).bind(first).bind(last), messages::read).await?;
@@ -92,8 +98,8 @@ async fn barriers(conn: &mut Conn, topology: &Topology, claimed: &[Lane]) -> Res
         let ours = claimed.iter().filter(|lane| *lane.id.subscriber == handover.to);
         let theirs: Vec<_> =
             ours.map(|lane| LaneId { lane: lane.id.lane, subscriber: handover.from.as_str().into() }).collect();
-        let earlier = lanes::find(conn, theirs.iter().collect(), Lock::None).await?.into_values();
-        for lane in earlier.filter(|lane| lane.head < handover.at && lane.pending > 0) {
+        let earlier = packs::find(conn, theirs.iter().collect()).await?;
+        for lane in earlier.into_iter().filter(|lane| lane.head < handover.at && lane.pending > 0) {
             // Handovers are in the order of their positions.
             barriers.entry(lane.id.lane).or_insert(handover.at);
         }

@@ -10,7 +10,7 @@ use crate::sql::{Query, Result, span};
 impl Relay {
     pub async fn look(&self, subscribers: &[Arc<str>], horizon: Duration) -> Result<Outlook> {
         let (dialect, due) = (self.db.dialect, self.db.dialect.due().0);
-        let hint = dialect.hint(Some("due"));
+        let hint = dialect.hint("due");
         let first = |column: &str, condition: &str, order: &str| {
             format!("(SELECT {column} FROM @outbox {hint} WHERE {condition} AND seq > 0 ORDER BY {order} LIMIT 1)")
         };

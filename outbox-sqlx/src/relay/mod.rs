@@ -1,11 +1,13 @@
 //! A relay's side of the database: one file for each step.
 
 mod claim;
+mod extend;
 mod floors;
 mod look;
 mod membership;
 pub mod prune;
 mod route;
+mod scan;
 mod settle;
 mod time_travel;
 mod transaction;
@@ -58,6 +60,8 @@ struct Relay {
     /// Held while the roster is read, so that an older one never replaces a newer.
     reading_roster: tokio::sync::Mutex<()>,
     floors: floors::Floors,
+    /// The batch for the next route, which comes at once.
+    ahead: Mutex<Option<scan::Scan>>,
 }
 
 impl Relay {
@@ -110,6 +114,7 @@ impl<DB: Backend> RelaySession<DB> {
             roster: Mutex::default(),
             reading_roster: Default::default(),
             floors: Default::default(),
+            ahead: Mutex::default(),
         };
         Self { wakeup: relay.options.bell.subscribe(), relay: Arc::new(relay), application, own, handlers }
     }
@@ -129,9 +134,8 @@ impl<DB: Backend> Session for RelaySession<DB> {
         self.handlers.options().get_max_connections() as usize
     }
 
-    fn longest_transaction(&self) -> Duration {
-        // With one writer, no lease can be renewed meanwhile.
-        if DB::DIALECT.has_one_writer() { self.relay.timing.lease / 3 } else { Duration::MAX }
+    fn has_one_writer(&self) -> bool {
+        DB::DIALECT.has_one_writer()
     }
 
     fn wakeup(&self) -> &Wakeup {
@@ -144,9 +148,9 @@ impl<DB: Backend> Session for RelaySession<DB> {
 
     async fn check(&self) -> Result<()> {
         // The application may have rotated its credentials.
-        for pool in [&self.own, &self.handlers] {
-            pool.set_connect_options((*self.application.connect_options()).clone());
-        }
+        let options = (*self.application.connect_options()).clone();
+        self.own.set_connect_options(DB::for_relay(options.clone()));
+        self.handlers.set_connect_options(options);
         migrate::check(&self.relay.db).await?;
         self.relay.roster_at(&mut self.relay.db.connect().await?, None).await.map(drop)
     }

@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use outbox::store::{PrunePass, micros};
 
-use crate::sql::{Batch, Conn, Db, Lock, Query, Result};
+use crate::{
+    sql::{Batch, Conn, Db, Lock, Query, Result},
+    tables::packs,
+};
 
-const BATCH: usize = 2000;
+const BATCH: usize = 4000;
 /// Large bodies are slow to delete.
 const MOST_BYTES: i64 = 64 << 20;
 
@@ -31,18 +34,26 @@ pub async fn batch(db: &Db, retention: Duration, pass: &mut PrunePass) -> Result
 
 /// A condition on a routed message `t`. One snapshot sees it in a lane or as a dead letter, and once it is in neither
 /// it never is again.
-pub const UNNEEDED: &str =
-    "(SELECT 1 FROM @lanes l WHERE l.lane = t.lane AND t.position BETWEEN l.head AND l.tail LIMIT 1) IS NULL
-    AND (SELECT 1 FROM @letters d WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL";
+pub fn unneeded() -> String {
+    let packed = |bound| format!("(SELECT coalesce({bound}, 0) FROM @lanes WHERE lane = {})", packs::LANE);
+    format!(
+        "t.position NOT BETWEEN {} AND {}
+        AND (SELECT 1 FROM @lanes l WHERE l.lane = t.lane AND t.position BETWEEN l.head AND l.tail LIMIT 1) IS NULL
+        AND (SELECT 1 FROM @letters d WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL",
+        packed("min(head)"),
+        packed("max(tail)")
+    )
+}
 
 async fn messages(conn: &mut Conn, cutoff: i64, pass: &mut PrunePass) -> Result<()> {
     let sql = format!(
-        "SELECT t.position, t.lane, t.size, CASE WHEN t.routed_at > $1 THEN NULL WHEN {UNNEEDED} THEN 1 ELSE 0 END
-         FROM @messages t WHERE t.position <> 0 AND t.position > $2 ORDER BY t.position LIMIT $3"
+        "SELECT t.position, t.lane, t.size, CASE WHEN t.routed_at > $1 THEN NULL WHEN {} THEN 1 ELSE 0 END
+         FROM @messages t WHERE t.position <> 0 AND t.position > $2 ORDER BY t.position LIMIT $3",
+        unneeded()
     );
     let query = Query::new(sql).bind(cutoff).bind(pass.position).bind(BATCH);
     let rows = conn.fetch(query, |row| Ok((row.int()?, row.int()?, row.int()?, row.maybe_int()?))).await?;
-    let (mut old, mut bytes) = (Vec::new(), 0);
+    let (mut old, mut bytes, mut keeps_some, after) = (Vec::new(), 0, false, pass.position);
     pass.finished = rows.len() < BATCH;
     for (position, lane, size, unneeded) in rows {
         if unneeded.is_none() || bytes > MOST_BYTES {
@@ -50,6 +61,7 @@ async fn messages(conn: &mut Conn, cutoff: i64, pass: &mut PrunePass) -> Result<
             break;
         }
         pass.position = position;
+        keeps_some |= unneeded != Some(1);
         if unneeded == Some(1) {
             old.push((position, lane));
             bytes += size;
@@ -57,6 +69,12 @@ async fn messages(conn: &mut Conn, cutoff: i64, pass: &mut PrunePass) -> Result<
     }
     pass.messages += old.len() as u64;
     let positions = Batch::default().int("position", old.iter().map(|(position, _)| *position));
-    let keys = positions.clone().int("lane", old.iter().map(|(_, lane)| *lane));
-    conn.execute_all(vec![conn.db.delete("@messages", keys), conn.db.delete("@marks", positions)]).await
+    let delete = if keeps_some || old.is_empty() {
+        conn.db.delete("@messages", positions.clone().int("lane", old.iter().map(|(_, lane)| *lane)))
+    } else {
+        // Positions are committed in order, so the range holds nothing that was not just read.
+        const RANGE: &str = "position <> 0 AND position > $1 AND position <= $2";
+        Query::new(conn.db.dialect.delete_range("@messages", RANGE)).bind(after).bind(pass.position)
+    };
+    conn.execute_all(vec![delete, conn.db.delete("@marks", positions)]).await
 }

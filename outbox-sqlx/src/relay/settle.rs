@@ -6,22 +6,29 @@ use super::Relay;
 use crate::{
     enqueue,
     sql::{Lock, Result},
-    tables::{lanes, letters, state},
+    tables::{
+        lanes, letters,
+        packs::{self, Packs},
+        state,
+    },
 };
 
 impl Relay {
     pub async fn settle(&self, settlements: &[&Settlement]) -> Result<Vec<Recorded>> {
         let mut conn = self.db.begin().await?;
-        let mut rows = lanes::find(&mut conn, settlements.iter().map(|one| &one.id).collect(), Lock::Wait).await?;
+        let packed = settlements.iter().filter(|one| packs::may_hold(one.token)).map(|one| one.id.subscriber.clone());
+        let mut packs = Packs::read(&mut conn, packed.collect(), Lock::Wait).await?;
+        let unpacked = settlements.iter().map(|one| &one.id).filter(|id| packs.get(id).is_none());
+        let mut rows = lanes::find(&mut conn, unpacked.collect(), Lock::Wait).await?;
         let (now, _) = state::clock(&mut conn).await?;
         let (mut recorded, mut updated, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
         let (mut dead, mut dead_again, mut replayed, mut events) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for settlement @ Settlement { id, token, work, .. } in settlements {
             // A group may hold an old lease on a lane beside the one that replaced it.
-            let ours = rows.get(id).is_some_and(|lane| lane.token == Some(*token));
-            let head = rows.get(id).map_or(0, |lane| lane.head);
-            let settled =
-                ours.then(|| rows.remove(id)).flatten().map_or(Settled::Stale, |lane| lane.settle(settlement, now));
+            let has_row = rows.get(id).is_some_and(|lane| lane.token == Some(*token));
+            let lane = if has_row { rows.remove(id) } else { packs.take(id, *token) };
+            let head = lane.as_ref().map_or(0, |lane| lane.head);
+            let settled = lane.map_or(Settled::Stale, |lane| lane.settle(settlement, now));
             if let (Some(work), Settled::Update(_) | Settled::Delete) = (work, &settled) {
                 for letter in &work.letters {
                     if letter.position < head { &mut dead_again } else { &mut dead }.push((id, letter));
@@ -37,8 +44,8 @@ impl Relay {
             });
             match settled {
                 Settled::Update(lane) => updated.push(lane),
-                Settled::Delete => deleted.push(id),
-                Settled::Stale | Settled::Repeated => {}
+                Settled::Delete if has_row => deleted.push(id),
+                Settled::Delete | Settled::Stale | Settled::Repeated => {}
             }
         }
         // An operator may have discarded a letter while it was being replayed.
@@ -49,13 +56,14 @@ impl Relay {
             dead_again.into_iter().filter(|(id, letter)| remaining.contains_key(&((*id).clone(), letter.position))),
         );
         let db = &self.db;
-        conn.execute_all(vec![
+        let mut writes = packs.write(db);
+        writes.extend([
             db.delete("@lanes", lanes::keys(deleted.into_iter())),
             lanes::write(db, &updated),
             db.delete("@letters", letters::keys(&replayed)),
             letters::write(db, &dead, now),
-        ])
-        .await?;
+        ]);
+        conn.execute_all(writes).await?;
         if events.is_empty() {
             return conn.commit().await.map(|()| recorded);
         }
@@ -67,6 +75,8 @@ impl Relay {
 
     pub async fn renew(&self, leases: &[Renewal]) -> Result<Vec<bool>> {
         let mut conn = self.db.begin().await?;
+        let packed = leases.iter().filter(|lease| packs::may_hold(lease.token)).map(|lease| &lease.lane);
+        packs::unpack(&mut conn, packed.collect()).await?;
         let rows = lanes::find(&mut conn, leases.iter().map(|lease| &lease.lane).collect(), Lock::Wait).await?;
         let due_at = state::clock(&mut conn).await?.0 + micros(self.timing.lease);
         let (mut kept, mut renewed) = (Vec::new(), Vec::new());

@@ -13,6 +13,7 @@ use super::Relay;
 use crate::{
     Backend, enqueue,
     sql::{Guard, Pass, Query, Result},
+    tables::packs,
 };
 
 struct Marked<DB: Backend> {
@@ -51,9 +52,9 @@ impl<DB: Backend> HandlerTransaction for Marked<DB> {
         // After an error that the handler swallowed, a commit would roll back and still answer "ok". And once the
         // lease is another's, the mark of the run that counted may have been pruned.
         let sql = "SELECT 1 FROM @marks WHERE position = $1 AND handler = $2
-                   AND (SELECT token FROM @lanes WHERE lane = $3 AND subscriber = $4) = $5";
-        let check =
-            Query::new(sql).bind(*position).bind(&**handler).bind(lane.lane).bind(&*lane.subscriber).bind(*token);
+                   AND $6 IN (SELECT token FROM @lanes WHERE lane IN ($3, $4) AND subscriber = $5)";
+        let check = Query::new(sql).bind(*position).bind(&**handler);
+        let check = check.bind(lane.lane).bind(packs::LANE).bind(&*lane.subscriber).bind(*token);
         if executor.fetch(vec![check], |_| Ok(())).await?.is_empty() {
             return Err(Error::database("the handler's transaction was rolled back under it, or its lease was lost"));
         }

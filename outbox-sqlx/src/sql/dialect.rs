@@ -3,7 +3,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use uuid::Uuid;
 
-use super::{Batch, Conn, Names, Query, Result, Statement};
+use super::{Batch, Conn, Move, Names, Query, Result, Statement, runs};
 
 /// Marks a relay's transaction as its own, and bounds it on the server in case the relay freezes.
 #[derive(Debug, Clone, Copy)]
@@ -93,7 +93,8 @@ pub trait Dialect: Send + Sync {
     /// A row of `outbox`: its body as bytes, and a cheap upper bound on the size of body and headers.
     fn body(&self) -> &'static str;
     fn size(&self) -> &'static str;
-    /// Converts bound text for a column of type `uuid` or `json`, or an aggregate to `bigint`, or an id to `text`.
+    /// Converts bound text for a column of type `uuid` or `json`, an aggregate or digits to `bigint`, an id to `text`,
+    /// or bound bytes to `bytes`.
     fn cast(&self, value: &str, _ty: &str) -> String {
         value.into()
     }
@@ -101,8 +102,8 @@ pub trait Dialect: Send + Sync {
     fn contains(&self, text: &str, part: &str) -> String {
         format!("instr({text}, {part}) > 0")
     }
-    /// Follows a table whose rows should be read through this index, or through none.
-    fn hint(&self, _index: Option<&str>) -> String {
+    /// Follows a table whose rows should be read through this index.
+    fn hint(&self, _index: &str) -> String {
         String::new()
     }
 
@@ -113,13 +114,14 @@ pub trait Dialect: Send + Sync {
     /// `SELECT columns` for the rows that match the batch, locked in the batch's order.
     fn probe(&self, table: &str, columns: &str, on: &str, lock: Lock) -> String;
     fn delete(&self, table: &str, on: &str) -> String;
-    /// Deletes due rows of `outbox`, and inserts `columns` of them `into` another table. The batch has only integers,
-    /// the first of which, `origin`, is the rows' ascending `seq`.
-    fn move_rows(&self, into: &str, columns: &str, batch: Batch) -> Vec<Query> {
-        const ON: &str = "t.seq = b.origin";
-        let insert = Query::new(format!("{into} {}", self.probe("@outbox", columns, ON, Lock::None)));
-        let origins = Batch { rows: batch.rows, columns: batch.columns.iter().take(1).cloned().collect() };
-        vec![insert.batch(batch), Query::new(self.delete("@outbox", ON)).batch(origins)]
+    /// Deletes a range of an index, which on MySQL is the primary key.
+    fn delete_range(&self, table: &str, range: &str) -> String {
+        format!("DELETE FROM {table} AS t WHERE {range}")
+    }
+    /// Deletes due rows of `outbox`, given in ascending order, and inserts their values and then their `columns`
+    /// `into` another table.
+    fn move_rows(&self, into: &str, columns: &str, moves: &[Move]) -> Vec<Query> {
+        runs::move_rows(self, into, columns, moves)
     }
     /// Ends an `INSERT … SELECT … FROM @batch`: on a duplicate key, adds to some columns and replaces others.
     fn on_conflict(&self, table: &str, key: &str, add: &[&str], replace: &[&str]) -> String {

@@ -10,17 +10,25 @@ use sqlx::{Pool, Transaction, error::ErrorKind, pool::PoolConnection};
 
 use super::{Dialect, Names, Result, Statement};
 
-/// A database that an outbox can live in: `sqlx::Postgres`, `sqlx::MySql` or `sqlx::Sqlite`.
+/// A database that an outbox can live in: `sqlx::Postgres`, `sqlx::MySql` or `sqlx::Sqlite`. It is sealed.
 #[diagnostic::on_unimplemented(
     message = "outbox-sqlx has no support for `{Self}` in this build",
     note = "turn on its feature `postgres`, `mysql` or `sqlite`"
 )]
 pub trait Backend: Driver {}
 
+type Options<DB> = <<DB as sqlx::Database>::Connection as sqlx::Connection>::Options;
+
+#[doc(hidden)]
 pub trait Driver: sqlx::Database {
     const DIALECT: &'static dyn Dialect;
 
     fn raw(connection: &mut Self::Connection) -> &mut dyn Raw;
+
+    /// The application's options, as a relay's own connections take them.
+    fn for_relay(options: Options<Self>) -> Options<Self> {
+        options
+    }
 
     /// Turns notifications into wake-ups, for as long as it is polled.
     fn listen<'a>(_pool: &'a Pool<Self>, _names: &'a Names, _timing: Timing, _wakeup: &'a Wakeup) -> BoxFuture<'a, ()> {

@@ -7,6 +7,7 @@ mod driver;
 mod gate;
 mod names;
 mod query;
+mod runs;
 
 use std::time::{Duration, SystemTime};
 
@@ -18,6 +19,7 @@ pub(crate) use driver::{Cells, Raw, Reply, driver};
 pub use gate::Pass;
 pub use names::Names;
 pub use query::{Batch, Column, Query, Statement, Value};
+pub use runs::Move;
 
 pub type Result<T, E = outbox::Error> = std::result::Result<T, E>;
 

@@ -58,6 +58,10 @@ impl Dialect for Sqlite {
         "(coalesce(octet_length(t.payload_bytes), octet_length(t.payload), 0) + coalesce(octet_length(t.headers), 0))"
     }
 
+    fn cast(&self, value: &str, ty: &str) -> String {
+        if ty == "bigint" { format!("CAST({value} AS INTEGER)") } else { value.into() }
+    }
+
     fn probe(&self, table: &str, columns: &str, on: &str, _: Lock) -> String {
         format!("SELECT {columns} FROM @batch CROSS JOIN {table} t ON {on}")
     }

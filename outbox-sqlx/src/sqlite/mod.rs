@@ -1,6 +1,9 @@
 mod dialect;
 
-use sqlx::{Sqlite, SqliteConnection, sqlite::SqliteRow};
+use sqlx::{
+    Sqlite, SqliteConnection,
+    sqlite::{SqliteConnectOptions, SqliteRow},
+};
 
 use crate::sql::{Dialect, Driver, Raw, driver};
 
@@ -11,5 +14,10 @@ impl Driver for Sqlite {
 
     fn raw(connection: &mut SqliteConnection) -> &mut dyn Raw {
         connection
+    }
+
+    /// A cache that holds a batch, and so does not spill.
+    fn for_relay(options: SqliteConnectOptions) -> SqliteConnectOptions {
+        options.pragma("cache_size", "-8192")
     }
 }

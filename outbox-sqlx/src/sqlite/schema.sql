@@ -50,7 +50,7 @@ CREATE TABLE IF NOT EXISTS @messages (
 CREATE INDEX IF NOT EXISTS @base_messages_lane ON @messages (lane, position);
 CREATE INDEX IF NOT EXISTS @base_messages_id ON @messages (id);
 
--- One subscriber's place in one key's messages, while it has work there.
+-- One subscriber's place in one key's messages, while it has work there. A row with a `pack` stands for many.
 CREATE TABLE IF NOT EXISTS @lanes (
     lane       INTEGER NOT NULL,
     subscriber TEXT NOT NULL,
@@ -65,6 +65,7 @@ CREATE TABLE IF NOT EXISTS @lanes (
     state      INTEGER NOT NULL DEFAULT 0,
     progress   TEXT,
     trouble    TEXT,
+    pack       TEXT,
     UNIQUE (lane, subscriber)
 );
 -- A condition that every row meets keeps the planner from using this index to look up a key.
@@ -120,7 +121,8 @@ CREATE TABLE IF NOT EXISTS @state (
     next_position INTEGER NOT NULL DEFAULT 1,
     roster        INTEGER NOT NULL DEFAULT 1,
     rescan        INTEGER,
-    blocked       INTEGER NOT NULL DEFAULT 0
+    blocked       INTEGER NOT NULL DEFAULT 0,
+    packed        INTEGER NOT NULL DEFAULT 0
 );
 INSERT OR IGNORE INTO @state (id) VALUES (1), (2);
 

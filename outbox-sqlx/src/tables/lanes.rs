@@ -1,4 +1,7 @@
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use outbox::store::{Lane, LaneId};
 
@@ -43,10 +46,26 @@ pub async fn find(conn: &mut Conn, mut ids: Vec<&LaneId>, lock: Lock) -> Result<
     Ok(conn.fetch(query, read).await?.into_iter().map(|lane| (lane.id.clone(), lane)).collect())
 }
 
-/// Writes whole rows, which must be locked or new. An upsert finds its rows with no help from the planner.
+/// Those that have a row.
+pub async fn existing(conn: &mut Conn, ids: Vec<&LaneId>) -> Result<HashSet<LaneId>> {
+    let query = Query::new(conn.db.dialect.probe("@lanes", "t.lane, t.subscriber", ON_KEY, Lock::None));
+    Ok(conn.fetch(query.batch(keys(ids.into_iter())), read_id).await?.into_iter().collect())
+}
+
+/// Writes whole rows, which must be locked or new.
 pub fn write(db: &Db, lanes: &[Lane]) -> Query {
+    replace(db, batch(lanes))
+}
+
+/// An upsert finds its rows with no help from the planner.
+pub(super) fn replace(db: &Db, batch: Batch) -> Query {
+    let values = batch.names().split_off(2);
+    db.upsert("@lanes", KEY, batch, &[], &values)
+}
+
+pub(super) fn batch(lanes: &[Lane]) -> Batch {
     let ints = |field: fn(&Lane) -> i64| lanes.iter().map(field);
-    let batch = keys(lanes.iter().map(|lane| &lane.id))
+    keys(lanes.iter().map(|lane| &lane.id))
         .int("head", ints(|lane| lane.head))
         .int("tail", ints(|lane| lane.tail))
         .int("pending", ints(|lane| lane.pending))
@@ -57,7 +76,5 @@ pub fn write(db: &Db, lanes: &[Lane]) -> Query {
         .int("letters", ints(|lane| lane.letters))
         .int("state", ints(|lane| lane.trouble.as_ref().map_or(0, |trouble| trouble.state as i64)))
         .text("progress", lanes.iter().map(|lane| progress_to_json(&lane.progress)))
-        .text("trouble", lanes.iter().map(|lane| lane.trouble.as_ref().map(to_json)));
-    let values = batch.names().split_off(2);
-    db.upsert("@lanes", KEY, batch, &[], &values)
+        .text("trouble", lanes.iter().map(|lane| lane.trouble.as_ref().map(to_json)))
 }

@@ -3,7 +3,7 @@ use outbox::store::{Columns, Stored};
 use crate::sql::{Db, Result, Row, time};
 
 /// Which bodies to read along with the other columns.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub enum Bodies {
     None,
     /// Those small enough that a whole batch of them fits in memory.

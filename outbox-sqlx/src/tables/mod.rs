@@ -3,6 +3,7 @@
 pub mod lanes;
 pub mod letters;
 pub mod messages;
+pub mod packs;
 pub mod roster;
 pub mod state;
 

@@ -13,6 +13,8 @@ pub struct State {
     pub rescan: Option<i64>,
     /// Whether any waiting message may block its key.
     pub blocked: bool,
+    /// Whether any subscriber may have a pack.
+    pub packed: bool,
     pub now: i64,
     /// Whether a delayed message has fallen due.
     pub fell_due: bool,
@@ -23,15 +25,16 @@ impl State {
     pub async fn read(conn: &mut Conn, lock: Lock) -> Result<Option<Self>> {
         let (dialect, (due, now)) = (conn.db.dialect, conn.db.dialect.due());
         let sql = format!(
-            "SELECT next_position, roster, rescan, blocked, @now,
+            "SELECT next_position, roster, rescan, blocked, packed, @now,
                 (SELECT seq FROM @outbox {} WHERE {due} <= {now} AND seq > 0 ORDER BY {due}, seq LIMIT 1)
              FROM @state WHERE id = 1 {}",
-            dialect.hint(Some("due")),
+            dialect.hint("due"),
             dialect.lock(lock)
         );
         conn.fetch_first(Query::new(sql), |row| {
             let (next_position, roster, rescan, blocked) = (row.int()?, row.int()?, row.maybe_int()?, row.int()? != 0);
-            Ok(Self { next_position, roster, rescan, blocked, now: row.int()?, fell_due: row.maybe_int()?.is_some() })
+            let (packed, now, fell_due) = (row.int()? != 0, row.int()?, row.maybe_int()?.is_some());
+            Ok(Self { next_position, roster, rescan, blocked, packed, now, fell_due })
         })
         .await
     }
@@ -48,11 +51,14 @@ impl State {
     }
 
     pub fn write(&self) -> Query {
-        Query::new("UPDATE @state SET next_position = $1, roster = $2, rescan = $3, blocked = $4 WHERE id = 1")
-            .bind(self.next_position)
-            .bind(self.roster)
-            .bind(self.rescan)
-            .bind(i64::from(self.blocked))
+        Query::new(
+            "UPDATE @state SET next_position = $1, roster = $2, rescan = $3, blocked = $4, packed = $5 WHERE id = 1",
+        )
+        .bind(self.next_position)
+        .bind(self.roster)
+        .bind(self.rescan)
+        .bind(i64::from(self.blocked))
+        .bind(i64::from(self.packed))
     }
 }
 

@@ -21,6 +21,9 @@ use crate::{
     telemetry::trace,
 };
 
+/// These describe a received event, and would be wrong on another. The last three are CloudEvents' attributes.
+const NOT_INHERITED: [&str; 4] = [crate::incoming::ORIGINAL_ID, "dataref", "dataschema", "subject"];
+
 type Outcome = Result<Vec<Draft>, Failure>;
 
 pub struct Attempt<'a> {
@@ -144,7 +147,8 @@ async fn handle(
     let Some(mut transaction) = within(limit, shared.session.begin(mark.clone())).await.unavailable()? else {
         return Ok(Vec::new());
     };
-    let timeout = timeout.min(shared.session.longest_transaction());
+    // With one writer, no lease can be renewed meanwhile.
+    let timeout = if shared.session.has_one_writer() { timeout.min(shared.config.lease / 3) } else { timeout };
     let call = (handler.call)(Call { context, states, transaction: Some(transaction.as_any()) });
     let events = tokio::time::timeout(timeout, call).await.map_err(|_| timed_out(timeout))?;
     match events.and_then(|events| drafts(shared, context, events)) {
@@ -160,9 +164,13 @@ fn drafts(shared: &Shared, context: &Context, events: Events) -> Outcome {
     if events.is_empty() {
         return Ok(Vec::new());
     }
-    let inherited = context.headers().iter().filter(|(name, _)| *name != crate::inbox::ORIGINAL_ID);
-    let headers = Headers::from_iter(inherited).with(Headers::CAUSATION_ID, context.message_id());
-    events.into_drafts(&headers, shared.session.max_payload()).permanent()
+    let is_received = context.message().source().is_some();
+    let inherited = context.headers().iter().filter(|(name, _)| !(is_received && NOT_INHERITED.contains(name)));
+    let inherited = Headers::from_iter(inherited).with(Headers::CAUSATION_ID, context.message_id());
+    let mut drafts = events.into_drafts(&Headers::new(), shared.session.max_payload()).permanent()?;
+    // After the check, since a producer in another language may store what `enqueue` would refuse.
+    drafts.iter_mut().for_each(|draft| draft.headers.inherit(&inherited));
+    Ok(drafts)
 }
 
 fn timed_out(timeout: Duration) -> Failure {

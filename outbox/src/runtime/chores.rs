@@ -33,20 +33,22 @@ pub async fn heartbeat(shared: Arc<Shared>) {
     }
 }
 
-/// Removes what is older than the retention, using at most half of one connection's time.
+/// Removes what is older than the retention, using at most four fifths of one connection's time.
 pub async fn prune(shared: Arc<Shared>) {
-    let retention = shared.config.retention;
-    let interval = (retention / 4).clamp(Duration::from_millis(100), Duration::from_secs(60));
+    let interval = (shared.config.retention / 4).clamp(Duration::from_millis(100), Duration::from_secs(60));
     let mut pause = interval.min(shared.config.poll_interval);
     loop {
         sleep(pause).await;
         let (mut pass, began) = (PrunePass::default(), Instant::now());
         while !pass.finished {
-            let started = Instant::now();
+            // A relay that is added with a shorter one must not remove what the others keep.
+            let (roster, started) = (shared.session.roster(), Instant::now());
+            let theirs = roster.members.iter().map(|member| member.manifest.retention);
+            let retention = theirs.fold(shared.config.retention, Duration::max);
             if shared.attempt("prune", shared.session.prune(retention, &mut pass)).await.is_err() {
                 break;
             }
-            sleep(started.elapsed()).await;
+            sleep(started.elapsed() / 4).await;
         }
         // A pass that found little spent its time on messages that must stay.
         pause = if pass.messages < 1000 { interval.max(began.elapsed() * 10) } else { interval };

@@ -20,7 +20,7 @@ use super::{
     breaker::Breaker,
     duty::Duty,
     pace::{Pace, WINDOW},
-    run::Turn,
+    run::{BETWEEN_YIELDS, Turn},
     settings::Settings,
     shared::Shared,
     throttle::Throttle,
@@ -118,11 +118,14 @@ impl Worker {
         self.appetite(&state, 1, finishing).filter(|_| !state.due && state.breaker.next_probe().is_none())
     }
 
-    /// Whether it is busy, but fast enough to take a whole batch in a moment.
-    pub fn is_catching_up(&self) -> bool {
+    /// Whether it is busy, but fast enough to take a whole batch in a moment. With one writer, it could not settle during
+    /// the next route, which would then find its lanes still leased.
+    pub fn is_catching_up(&self, has_one_writer: bool) -> bool {
         let state = self.state.lock();
         let is_open = state.duty.active && state.breaker.next_probe().is_none();
-        let is_busy = state.due || state.claiming || state.messages > self.settings.batch_size;
+        let overlap = if has_one_writer { 0 } else { self.settings.batch_size };
+        let is_busy =
+            state.due || state.claiming || state.messages > overlap || (has_one_writer && state.unsettled > 0);
         is_open && is_busy && (self.is_fast(&state) || state.pace.is_unknown())
     }
 
@@ -250,9 +253,15 @@ impl Worker {
 
     /// Runs queued lanes, one after another, until there are none.
     async fn slot(self: Arc<Self>, shared: Arc<Shared>) {
+        let mut unyielded = 0;
         while let Some(turn) = self.next_turn() {
+            if unyielded >= BETWEEN_YIELDS {
+                unyielded = 0;
+                tokio::task::yield_now().await;
+            }
             let (size, started) = (turn.size(), Instant::now());
             let finished = turn.run(&shared, &self).await;
+            unyielded += size;
             let mut state = self.state.lock();
             (state.running, state.messages, state.unsettled) =
                 (state.running - 1, state.messages - size, state.unsettled + 1);

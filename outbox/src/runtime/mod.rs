@@ -31,3 +31,6 @@ pub use config::Config;
 pub use middleware::Next;
 pub use relay::{Health, Monitor, Relay, start};
 pub use settings::SubscriberConfig;
+
+#[doc(inline)]
+pub use crate::store::Store;

@@ -4,6 +4,10 @@ use std::time::Duration;
 
 /// A relay holds about this much work. Fast handlers get large batches; slow work is left for other relays.
 pub const WINDOW: Duration = Duration::from_millis(250);
+/// Turns are remembered for this long a run of them. So one slow turn counts at once, and one that was merely
+/// descheduled for a moment does not.
+const MEMORY: Duration = Duration::from_millis(50);
+const MEMORY_IN_TURNS: f64 = 4096.0;
 
 #[derive(Debug, Default)]
 pub struct Pace {
@@ -14,8 +18,9 @@ pub struct Pace {
 
 impl Pace {
     pub fn record(&mut self, messages: usize, took: Duration) {
-        self.seconds = self.seconds * 0.9 + took.as_secs_f64();
-        self.messages = self.messages * 0.9 + messages as f64;
+        let kept = (-took.div_duration_f64(MEMORY) - 1.0 / MEMORY_IN_TURNS).exp();
+        self.seconds = self.seconds * kept + took.as_secs_f64();
+        self.messages = self.messages * kept + messages as f64;
     }
 
     pub fn is_unknown(&self) -> bool {
@@ -36,9 +41,11 @@ mod tests {
     fn one_slow_turn_outweighs_many_fast_ones() {
         let mut pace = Pace::default();
         assert_eq!(pace.per_window(), 0);
-        (0..100).for_each(|_| pace.record(1, Duration::from_micros(10)));
+        (0..10_000).for_each(|_| pace.record(1, Duration::from_micros(10)));
         assert!(pace.per_window() > 20_000);
+        (0..16).for_each(|_| pace.record(1, Duration::from_millis(4)));
+        assert!(pace.per_window() > 1000, "a pause of the runtime is not a slow handler");
         pace.record(1, Duration::from_secs(1));
-        assert_eq!(pace.per_window(), 2);
+        assert_eq!(pace.per_window(), 0);
     }
 }

@@ -36,6 +36,7 @@ impl Program {
             events: registry.events.iter().map(|event| (event.name.into(), event.optional)).collect(),
             ignored: config.ignored.clone(),
             captured: config.captured,
+            retention: config.retention,
             ..Manifest::default()
         };
         let mut program = Self { manifest, targets: BTreeMap::new() };

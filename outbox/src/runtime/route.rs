@@ -15,12 +15,17 @@ const LINGER: Duration = Duration::from_millis(3);
 /// Under steady traffic the router lets messages gather, since a route costs much the same for one as for fifty.
 const GATHER_EACH: Duration = Duration::from_micros(250);
 const GATHER_MOST: Duration = Duration::from_millis(10);
+/// The first batch is small, so that the workers' pace is known by the second.
+const FIRST_BATCH: usize = 128;
+/// A claim may have to open a connection.
+const LEAST_TO_CATCH_UP: Duration = Duration::from_millis(20);
 
 struct Router {
     shared: Arc<Shared>,
     pause: Duration,
     looked: Instant,
     throttle: Throttle,
+    has_routed: bool,
     /// Names that have been warned about.
     untaken: HashSet<String>,
 }
@@ -40,6 +45,7 @@ pub async fn run(shared: Arc<Shared>) {
         pause: FIRST_LOOK,
         looked: Instant::now(),
         throttle: Throttle::default(),
+        has_routed: false,
         untaken: HashSet::new(),
     };
     let (mut step, mut failures) = (Step::Look, 0);
@@ -90,7 +96,8 @@ impl Router {
     async fn route(&mut self, linger: Duration) -> Result<Step, Error> {
         let shared = &self.shared;
         let offers: Vec<_> = self.workers().iter().filter_map(|worker| worker.offer()).collect();
-        let (limit, sent) = (self.throttle.limit(shared.config.settings("").batch_size), Instant::now());
+        let limit = self.throttle.limit(shared.config.settings("").batch_size);
+        let (limit, sent) = (if self.has_routed { limit } else { limit.min(FIRST_BATCH) }, Instant::now());
         let outcome = shared.attempt("route", shared.session.route(limit, &offers, linger)).await;
         self.throttle.record(outcome.is_ok() && shared.is_timely(sent));
         let Some(routed) = outcome? else {
@@ -112,15 +119,15 @@ impl Router {
                 worker.lanes_due();
             }
         }
-        self.pause = 2 * FIRST_LOOK;
+        (self.pause, self.has_routed) = (2 * FIRST_LOOK, self.has_routed || routed.count > 0);
         if routed.more {
             // Lanes leased as they are routed cost half as much, so give fast workers a moment to make room.
             let caught_up = async {
-                while workers.iter().any(|worker| worker.is_catching_up()) {
+                while workers.iter().any(|worker| worker.is_catching_up(shared.session.has_one_writer())) {
                     shared.caught_up.notified().await;
                 }
             };
-            shared.stop.run_until_cancelled(timeout(2 * sent.elapsed(), caught_up)).await;
+            shared.stop.run_until_cancelled(timeout(LEAST_TO_CATCH_UP.max(2 * sent.elapsed()), caught_up)).await;
         } else if routed.count >= 4 {
             shared.stop.run_until_cancelled(sleep((GATHER_EACH * routed.count as u32).min(GATHER_MOST))).await;
         } else {

@@ -33,6 +33,8 @@ const LOAD_BYTES: usize = 512 << 10;
 /// A held lane is woken by a replay or a discard. This is for a subscriber that no longer holds.
 const HOLD: Duration = Duration::from_secs(600);
 const REPLAYS_IN_A_TURN: usize = 100;
+/// Handlers that never wait would keep the router from reading the database's answers.
+pub const BETWEEN_YIELDS: usize = 8;
 
 /// A leased lane that waits for a slot.
 pub struct Turn {
@@ -190,7 +192,9 @@ impl Run<'_> {
                 self.work.letters.push(letter.clone());
                 self.hold(Some(&letter))?;
             }
-            tokio::task::coop::consume_budget().await;
+            if self.messages.is_multiple_of(BETWEEN_YIELDS) {
+                tokio::task::yield_now().await;
+            }
         }
         Ok(())
     }

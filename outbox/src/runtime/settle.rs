@@ -82,6 +82,7 @@ pub async fn run(shared: Arc<Shared>) {
                     _ => {}
                 }
             }
+            shared.caught_up.notify_one();
         }
     }
 }

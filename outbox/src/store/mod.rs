@@ -29,12 +29,15 @@ pub use crate::{__private::TypeTag, event::Draft};
 use crate::{Error, Headers, Incoming, Message, Receipt};
 
 /// Where a relay finds its messages: an `outbox_sqlx::Outbox`.
+///
+/// Use it as a bound, and do not implement it: its hidden parts may change in any release.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an outbox",
     note = "pass an `outbox_sqlx::Outbox` by value; it is cheap to clone"
 )]
 pub trait Store: Send + 'static {
     /// Gives a relay connections of its own.
+    #[doc(hidden)]
     fn open(&self, relay: Uuid, timing: Timing) -> Arc<dyn Session>;
 }
 
@@ -54,8 +57,8 @@ pub trait Session: Send + Sync {
     fn transaction_type(&self) -> TypeTag;
     /// How many handler transactions can be open at once.
     fn transaction_slots(&self) -> usize;
-    /// How long a handler's transaction may last, whatever its timeout.
-    fn longest_transaction(&self) -> Duration;
+    /// Whether every other write waits while one transaction writes.
+    fn has_one_writer(&self) -> bool;
     fn wakeup(&self) -> &Wakeup;
     /// The roster as of the latest operation.
     fn roster(&self) -> Arc<Roster>;

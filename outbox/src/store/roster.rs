@@ -1,6 +1,9 @@
 //! The live relays, and how what they declare becomes the topology.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -36,6 +39,7 @@ pub struct Manifest {
     pub events: BTreeMap<String, bool>,
     pub ignored: BTreeSet<String>,
     pub captured: bool,
+    pub retention: Duration,
 }
 
 impl Manifest {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Appetite, Interest, Stored, Topology, key_lane};
+use super::{Appetite, Interest, LaneId, Stored, Topology, key_lane};
 use crate::Message;
 
 /// A message in `outbox`, or one that has been waiting.
@@ -58,8 +58,7 @@ pub struct Placement {
 /// What a batch adds to one lane.
 #[derive(Debug)]
 pub struct Extension {
-    pub lane: i64,
-    pub subscriber: Arc<str>,
+    pub id: LaneId,
     pub head: i64,
     pub tail: i64,
     pub count: i64,
@@ -197,7 +196,8 @@ fn extensions(
             messages().take(count).cloned().collect()
         });
         let (head, tail) = (messages().next()?.position(), messages().next_back()?.position());
-        Some(Extension { lane, subscriber: subscriber.clone(), head, tail, count: members.len() as i64, lease })
+        let id = LaneId { lane, subscriber: subscriber.clone() };
+        Some(Extension { id, head, tail, count: members.len() as i64, lease })
     };
     lanes.into_iter().filter_map(extension).collect()
 }

@@ -57,6 +57,11 @@ impl Status {
         self.subscribers.iter().map(|subscriber| subscriber.pending).sum()
     }
 
+    /// Messages that are pending or unrouted.
+    pub fn backlog(&self) -> u64 {
+        self.pending() + self.unrouted
+    }
+
     /// Dead letters, over all subscribers.
     pub fn dead(&self) -> u64 {
         self.subscribers.iter().map(|subscriber| subscriber.dead).sum()
@@ -66,6 +71,35 @@ impl Status {
     pub fn lag(&self) -> Duration {
         let pending = self.subscribers.iter().filter_map(|subscriber| subscriber.oldest_pending_age);
         pending.chain(self.oldest_unrouted_age).max().unwrap_or_default()
+    }
+}
+
+impl SubscriberStatus {
+    /// Whether it is being delivered to.
+    pub fn state(&self) -> SubscriberState {
+        match self {
+            Self { paused: true, .. } => SubscriberState::Paused,
+            Self { relays: 0, .. } => SubscriberState::Stopped,
+            _ => SubscriberState::Running,
+        }
+    }
+}
+
+/// Whether a subscriber is being delivered to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SubscriberState {
+    /// A live relay runs it.
+    Running,
+    /// An operator has paused it.
+    Paused,
+    /// No live relay runs it.
+    Stopped,
+}
+
+impl std::fmt::Display for SubscriberState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
     }
 }
 

@@ -32,7 +32,8 @@ fn a_key_has_one_lane_for_each_taker_and_a_keyless_message_its_own() {
     let topology = topology(&["a/h:e.v1", "b/h:f.v1"]);
     let plan =
         plan(&topology, [keyed("e.v1", "k"), keyed("f.v1", "k"), keyed("e.v1", "k"), Message::new("e.v1", "")], &[]);
-    let lanes: Vec<_> = plan.extensions.iter().map(|e| (e.lane, &*e.subscriber, e.head, e.tail, e.count)).collect();
+    let lanes: Vec<_> =
+        plan.extensions.iter().map(|e| (e.id.lane, &*e.id.subscriber, e.head, e.tail, e.count)).collect();
     assert_eq!(lanes, [(-13, "a", 13, 13, 1), (key_lane("k"), "a", 10, 12, 2), (key_lane("k"), "b", 11, 11, 1)]);
     assert_eq!(plan.next_position, 14);
 }
@@ -54,7 +55,7 @@ fn only_an_undeclared_domain_event_or_another_version_blocks_its_key() {
 #[test]
 fn a_subscriber_of_another_version_gets_a_lane_too() {
     let plan = plan(&topology(&["new/h:e.v2", "old/h:e.v1", "other/h:f.v1"]), [keyed("e.v2", "k")], &[]);
-    assert_eq!(plan.extensions.iter().map(|e| &*e.subscriber).collect::<Vec<_>>(), ["new", "old"]);
+    assert_eq!(plan.extensions.iter().map(|e| &*e.id.subscriber).collect::<Vec<_>>(), ["new", "old"]);
 }
 
 #[test]

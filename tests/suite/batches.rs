@@ -1,0 +1,202 @@
+//! What only a large batch meets: packs, reading ahead, and moving by ranges.
+
+use outbox::{
+    runtime::{Config, Store},
+    store::Timing,
+};
+use outbox_sqlx::admin::DeliveryState;
+
+use crate::prelude::*;
+
+databases!(
+    packed_lanes_are_counted_shown_and_kept,
+    a_packed_key_keeps_its_order,
+    a_failure_in_a_pack_holds_only_its_lane,
+    a_packed_lane_may_outlast_its_lease,
+    a_dead_relays_pack_is_taken_over,
+    a_replay_waits_for_its_packed_lane,
+    a_moved_handler_waits_for_its_packed_lanes,
+    packed_transactional_handlers_take_effect_once,
+    a_batch_read_ahead_is_not_routed_twice,
+);
+databases!([postgres, mysql]: a_slow_commit_goes_before_a_batch_read_ahead, a_range_passes_open_and_delayed_rows);
+
+const KEYS: u64 = 100;
+
+/// The number `n` on every key.
+fn wave(n: u64) -> Vec<Step> {
+    (0..KEYS).map(|key| Step::new(key, n)).collect()
+}
+
+/// A relay leases as many lanes as it has free slots.
+fn roomy(probe: &Probe, module: &str) -> Config {
+    probe.config(&[module]).concurrency(3 * KEYS as usize)
+}
+
+/// Sends the first wave, and waits until it runs as one pack.
+async fn pack(db: &Db, probe: &Probe) {
+    db.send(wave(1)).await;
+    until("it runs", async || probe.tried("first").iter().filter(|&&n| n == 1).count() == KEYS as usize).await;
+    assert_eq!((db.count("outbox_lanes").await, db.count("outbox_lanes WHERE pack IS NOT NULL").await), (1, 1));
+}
+
+async fn packed_lanes_are_counted_shown_and_kept(db: Db) {
+    let gate = Gate::default();
+    let probe = gate.holds(|_| true);
+    let _relay = db.start(roomy(&probe, "first")).await;
+    pack(&db, &probe).await;
+    let state = async || db.history("7", 1).await.unwrap()[0].deliveries[0].state;
+    let status = db.status().await.unwrap();
+    assert_eq!((status.pending(), status.lag().is_zero(), state().await), (KEYS, false, DeliveryState::Pending));
+    assert_eq!(db.prune(ms(0), |_| {}).await.unwrap().messages, 0);
+    gate.open();
+    db.drained().await;
+    assert_eq!((state().await, db.prune(ms(0), |_| {}).await.unwrap().messages), (DeliveryState::Done, KEYS));
+}
+
+async fn a_packed_key_keeps_its_order(db: Db) {
+    let gate = Gate::default();
+    let probe = gate.holds(|call| call.n == 1);
+    let _relay = db.start(roomy(&probe, "first")).await;
+    pack(&db, &probe).await;
+    // A few keys leave the pack, and then a larger lot takes its place.
+    db.send([Step::new(3, 2), Step::new("new", 2)]).await;
+    probe.finished("first", 1).await;
+    db.send((0..5 * KEYS / 2).map(|key| Step::new(key, 3)).collect::<Vec<_>>()).await;
+    probe.finished("first", 1 + 3 * KEYS as usize / 2).await;
+    gate.open();
+    db.drained().await;
+    for key in 0..KEYS {
+        assert_eq!(probe.done_for("first", &key.to_string()), if key == 3 { vec![1, 2, 3] } else { vec![1, 3] });
+    }
+    assert!(!probe.overlapped());
+}
+
+async fn a_failure_in_a_pack_holds_only_its_lane(db: Db) {
+    let gate = Gate::default();
+    let probe = gate.holds_and_fails(
+        |_| true,
+        |call| match &*call.key {
+            "3" => Some(Failure::retry_after(HOUR, "later")),
+            "4" => Some(Failure::permanent("no")),
+            _ => None,
+        },
+    );
+    let _relay = db.start(roomy(&probe, "first")).await;
+    pack(&db, &probe).await;
+    gate.open();
+    until("one is left", async || db.status().await.unwrap().pending() == 1).await;
+    let (lane, letters) = (until_stuck(&db, LaneState::Retrying).await, until_dead(&db, 1).await);
+    assert_eq!([lane.key.as_deref(), letters[0].key.as_deref()], [Some("3"), Some("4")]);
+    assert_eq!((probe.tried("first").len() as u64, db.count("outbox_lanes").await), (KEYS, 1));
+}
+
+async fn a_packed_lane_may_outlast_its_lease(db: Db) {
+    let probe = Probe::sleeping(ms(4500));
+    let config = || roomy(&probe, "first").lease(ms(3000));
+    let _relays = [db.start(config()).await, db.start(config()).await];
+    db.send(wave(1)).await;
+    db.drained().await;
+    assert_eq!((probe.tried("first").len() as u64, Logs::named("outbox.lease_lost")), (KEYS, vec![]));
+}
+
+async fn a_dead_relays_pack_is_taken_over(db: Db) {
+    let gate = Gate::default();
+    let probe = gate.holds(|_| true);
+    let _relay = db.start(roomy(&probe, "first")).await;
+    pack(&db, &probe).await;
+    db.sql("CREATE TABLE saved AS SELECT * FROM outbox_lanes").await;
+    gate.open();
+    db.drained().await;
+    // As if the process had died before it settled, and the lease had run out.
+    db.sql("UPDATE saved SET due_at = due_at - 30000000; INSERT INTO outbox_lanes SELECT * FROM saved").await;
+    db.drained().await;
+    assert!((0..KEYS).all(|key| probe.done_for("first", &key.to_string()) == [1, 1]));
+}
+
+async fn a_replay_waits_for_its_packed_lane(db: Db) {
+    let gate = Gate::default();
+    let probe = gate.holds_and_fails(
+        |call| call.n == 1,
+        |call| (call.n == 0 && call.repeats == 0).then(|| Failure::permanent("no")),
+    );
+    let _relay = db.start(roomy(&probe, "first")).await;
+    db.send(Step::new(7, 0)).await;
+    until_dead(&db, 1).await;
+    pack(&db, &probe).await;
+    assert_eq!(db.replay(&Filter::all()).await.unwrap(), 1);
+    assert_eq!(db.count("outbox_lanes WHERE token IS NULL").await, 0);
+    gate.open();
+    db.drained().await;
+    assert_eq!((probe.done_for("first", "7"), probe.overlapped()), (vec![1, 0], false));
+}
+
+async fn a_moved_handler_waits_for_its_packed_lanes(db: Db) {
+    let gate = Gate::default();
+    let probe = gate.holds(|call| call.n == 1);
+    let _old = db.start(roomy(&probe, "first")).await;
+    pack(&db, &probe).await;
+    let _new = db.start(roomy(&probe, "moved")).await;
+    db.send(Step::new(7, 2)).await;
+    until_stuck(&db, LaneState::Blocked).await;
+    // Either relay may run it, under the name that it knows.
+    let done = || [probe.done_for("first", "7"), probe.done_for("moved", "7")].concat();
+    assert_eq!(done(), [0; 0]);
+    gate.open();
+    db.drained().await;
+    assert_eq!(done(), [1, 2]);
+}
+
+async fn packed_transactional_handlers_take_effect_once(db: Db) {
+    db.sql(EFFECTS).await;
+    let probe = Probe::ok();
+    let _relay = db.start(roomy(&probe, db.kind.name()).ignore(["test.billed.v1"])).await;
+    db.send(wave(1)).await;
+    db.drained().await;
+    assert_eq!((db.count("effects").await as u64, probe.tried("write").len() as u64), (KEYS, KEYS));
+}
+
+/// Routes two messages at each call, and so reads the next two ahead.
+async fn router(db: &Db) -> impl AsyncFn() {
+    only_routing(db, &["first"]).await.shutdown().await.unwrap();
+    let timing = Timing { lease: HOUR, operation: HOUR, handler: HOUR };
+    let session = with_outbox!(db, outbox => outbox.open(Uuid::new_v4(), timing));
+    let route = async move || session.route(2, &[], ms(0)).await.unwrap().unwrap().more;
+    while route().await {}
+    async move || _ = route().await
+}
+
+async fn delivered(db: &Db) -> Vec<u64> {
+    let probe = Probe::ok();
+    let _relay = db.start(probe.config(&["first"])).await;
+    db.drained().await;
+    probe.tried("first")
+}
+
+async fn a_batch_read_ahead_is_not_routed_twice(db: Db) {
+    let (one, other) = (router(&db).await, router(&db).await);
+    db.send(steps("a", 0..9)).await;
+    for route in [&one, &other, &one, &one, &other] {
+        route().await;
+    }
+    assert_eq!((db.status().await.unwrap().pending(), delivered(&db).await), (9, range(9)));
+}
+
+async fn a_slow_commit_goes_before_a_batch_read_ahead(db: Db) {
+    let (route, mut slow) = (router(&db).await, db.begin().await);
+    slow.enqueue(Step::new("a", 0)).await.unwrap();
+    db.send(steps("a", 1..6)).await;
+    route().await;
+    slow.commit().await.unwrap();
+    route().await;
+    assert_eq!(delivered(&db).await, [1, 2, 0, 3, 4, 5]);
+}
+
+async fn a_range_passes_open_and_delayed_rows(db: Db) {
+    let (mut first, mut last) = (db.begin().await, db.begin().await);
+    first.enqueue(Step::new("open", 0)).await.unwrap();
+    db.send((steps("a", 0..400), Envelope::new(Step::new("a", 0)).delay(HOUR), steps("a", 400..800))).await;
+    last.enqueue(Step::new("open", 0)).await.unwrap();
+    assert_eq!(delivered(&db).await, range(800));
+    assert_eq!((db.status().await.unwrap().delayed, Logs::named("outbox.write_failed")), (1, vec![]));
+}
