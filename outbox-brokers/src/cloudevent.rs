@@ -26,7 +26,7 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use outbox::{BoxError, Headers, Incoming, Message};
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::value::RawValue;
 
 use crate::Record;
@@ -124,23 +124,19 @@ impl Binding {
     }
 
     /// A record's headers that may be stored. Any other header of a request could be a login.
-    pub(crate) fn without_credentials(self, record: &Record) -> BTreeMap<&String, &String> {
+    pub(crate) fn without_credentials(self, record: &Record) -> impl Iterator<Item = (&str, &[u8])> {
         let is_request = self.percent_encodes && self.has_content_type;
-        record
-            .headers
-            .iter()
-            .filter(|(name, _)| !is_request || name.starts_with(self.prefix) || *name == CONTENT_TYPE)
-            .collect()
+        record.headers().filter(move |(name, _)| !is_request || name.starts_with(self.prefix) || *name == CONTENT_TYPE)
     }
 
     fn attributes(self, record: &Record) -> BTreeMap<String, String> {
         let prefix = self.prefix.to_ascii_lowercase();
-        let attribute = |(name, value): (&String, &String)| {
+        let attribute = |(name, value): (&str, &[u8])| {
             let name = name.strip_prefix(&prefix).or_else(|| name.strip_prefix("cloudevents:"))?;
-            let value = if self.percent_encodes { percent_decode_str(value).decode_utf8_lossy() } else { value.into() };
-            Some((name.to_owned(), value.into_owned()))
+            let value = String::from_utf8_lossy(value);
+            Some((name.to_owned(), if self.percent_encodes { crate::plain(&value) } else { value.into() }))
         };
-        record.headers.iter().filter_map(attribute).collect()
+        record.headers().filter_map(attribute).collect()
     }
 }
 

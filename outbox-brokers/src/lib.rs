@@ -12,6 +12,9 @@
 //! Making an adapter does no I/O. It connects when it is first used and again after a failure, so a service starts
 //! while its broker is down. For an adapter of your own, [`cloudevent`] has the mapping and [`conformance`] the tests.
 //!
+//! Each module re-exports its client's crate, for the constructors that take a client of your own. A new major version
+//! of a client is a breaking release of this crate.
+//!
 //! TLS uses the system's trusted certificates. Kafka's is OpenSSL. The others use rustls with the process's default
 //! provider, and install aws-lc-rs as that if there is none yet.
 
@@ -24,6 +27,7 @@ pub mod cloudevent;
 pub mod conformance;
 mod intake;
 mod link;
+mod record;
 mod sending;
 
 #[cfg(feature = "kafka")]
@@ -37,12 +41,17 @@ pub mod redis;
 #[cfg(feature = "webhook")]
 pub mod webhook;
 
-pub use intake::Record;
+pub use record::Record;
 
 /// Without a default, rustls panics in a program whose dependencies enable two providers.
 #[cfg(any(feature = "nats", feature = "rabbitmq", feature = "redis", feature = "webhook"))]
 fn choose_tls_provider() {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+}
+
+/// A part of a URL, without its percent-encoding.
+fn plain(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 /// Never repeats the URL, which may hold a password.

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use outbox::Error;
-use percent_encoding::percent_decode_str;
 use rdkafka::{ClientConfig, error::KafkaError};
+
+use crate::plain;
 
 /// A list of hosts is no URL that a library would parse.
 pub fn from_url(url: &str) -> Result<ClientConfig, Error> {
-    let (bad, plain) =
-        (|| crate::bad_url("kafka://one:9092,two:9092"), |text| percent_decode_str(text).decode_utf8_lossy());
+    let bad = || crate::bad_url("kafka://one:9092,two:9092");
     let (scheme, rest) = url.trim().split_once("://").ok_or_else(bad)?;
     let (authority, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (login, hosts) = authority.rsplit_once('@').map_or((None, authority), |(login, hosts)| (Some(login), hosts));

@@ -18,6 +18,7 @@ use std::{sync::Arc, time::Duration};
 pub use consume::KafkaConsumer;
 use outbox::{Error, Failure, Message, Publisher, ResultExt};
 use parking_lot::Mutex;
+pub use rdkafka;
 use rdkafka::{
     ClientConfig,
     error::{KafkaError, RDKafkaErrorCode as Code},

@@ -14,6 +14,7 @@ mod consume;
 
 use std::{error::Error as _, sync::Arc};
 
+pub use async_nats;
 use async_nats::{
     Client, ConnectOptions, HeaderMap, HeaderName, HeaderValue, ServerAddr,
     connection::State,
@@ -24,11 +25,11 @@ use async_nats::{
 };
 pub use consume::NatsConsumer;
 use outbox::{Error, Failure, Message, Publisher, ResultExt};
-use percent_encoding::percent_decode_str;
 
 use crate::{
     cloudevent::Binding,
     link::Link,
+    plain,
     sending::{Sending, publisher},
 };
 
@@ -47,7 +48,6 @@ impl Nats {
         crate::choose_tls_provider();
         let servers: Result<Vec<ServerAddr>, _> = url.split(',').map(|one| one.trim().parse()).collect();
         let servers = servers.map_err(|_| crate::bad_url("nats://user:password@host:4222"))?;
-        let plain = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let login = servers.first().and_then(|first| Some((plain(first.username()?), first.password().map(plain))));
         // The client logs its addresses.
         let without_login = |server: ServerAddr| {

@@ -15,6 +15,7 @@ mod consume;
 use std::sync::Arc;
 
 pub use consume::RabbitMqConsumer;
+pub use lapin;
 use lapin::{
     BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, ErrorKind,
     options::{BasicPublishOptions, ConfirmSelectOptions},

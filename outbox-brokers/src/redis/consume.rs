@@ -42,7 +42,7 @@ impl RedisConsumer {
         let data = fields.iter().position(|(name, _)| name == DATA.as_bytes()).map(|index| fields.remove(index).1);
         let mut record = Record::new(fields.iter().map(|(name, value)| (String::from_utf8_lossy(name), value)), "");
         // A foreign entry's fields are all that there is to keep of it.
-        record.payload = data.unwrap_or_else(|| serde_json::json!(record.headers).to_string().into());
+        record.payload = data.unwrap_or_else(|| crate::record::to_json(record.headers()).to_string().into());
         Record { source: format!("redis:{}", self.stream), id, topic: self.stream.clone(), ..record }
     }
 }

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 pub use consume::RedisConsumer;
 use outbox::{Error, Failure, Message, Publisher};
+pub use redis;
 use redis::{AsyncConnectionConfig, Client, RedisError, aio::MultiplexedConnection};
 
 use crate::{

@@ -28,6 +28,7 @@ use std::time::{Duration, SystemTime};
 
 use outbox::{Error, Failure, Message, Publisher};
 pub use receive::Receiver;
+pub use reqwest;
 use reqwest::{Client, ClientBuilder, Response, Url, header::RETRY_AFTER, redirect::Policy};
 use signature::Secret;
 
