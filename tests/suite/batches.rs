@@ -2,7 +2,7 @@
 
 use outbox::{
     runtime::{Config, Store},
-    store::Timing,
+    store::{Session, Timing},
 };
 use outbox_sqlx::admin::DeliveryState;
 
@@ -18,6 +18,7 @@ databases!(
     a_moved_handler_waits_for_its_packed_lanes,
     packed_transactional_handlers_take_effect_once,
     a_batch_read_ahead_is_not_routed_twice,
+    lanes_for_many_subscribers_need_not_fit_in_one_packet,
 );
 databases!([postgres, mysql]: a_slow_commit_goes_before_a_batch_read_ahead, a_range_passes_open_and_delayed_rows);
 
@@ -156,11 +157,16 @@ async fn packed_transactional_handlers_take_effect_once(db: Db) {
     assert_eq!((db.count("effects").await as u64, probe.tried("write").len() as u64), (KEYS, KEYS));
 }
 
+/// A relay's side of the database, to be driven by hand.
+fn session(db: &Db) -> std::sync::Arc<dyn Session> {
+    let timing = Timing { lease: HOUR, operation: HOUR, handler: HOUR };
+    with_outbox!(db, outbox => outbox.open(Uuid::new_v4(), timing))
+}
+
 /// Routes two messages at each call, and so reads the next two ahead.
 async fn router(db: &Db) -> impl AsyncFn() {
     only_routing(db, &["first"]).await.shutdown().await.unwrap();
-    let timing = Timing { lease: HOUR, operation: HOUR, handler: HOUR };
-    let session = with_outbox!(db, outbox => outbox.open(Uuid::new_v4(), timing));
+    let session = session(db);
     let route = async move || session.route(2, &[], ms(0)).await.unwrap().unwrap().more;
     while route().await {}
     async move || _ = route().await
@@ -199,4 +205,17 @@ async fn a_range_passes_open_and_delayed_rows(db: Db) {
     last.enqueue(Step::new("open", 0)).await.unwrap();
     assert_eq!(delivered(&db).await, range(800));
     assert_eq!((db.status().await.unwrap().delayed, Logs::named("outbox.write_failed")), (1, vec![]));
+}
+
+/// As JSON these are over MariaDB's 16 MB.
+async fn lanes_for_many_subscribers_need_not_fit_in_one_packet(db: Db) {
+    const SUBSCRIBERS: u64 = 40;
+    const MESSAGES: u64 = 2000;
+    let add = |config: Config, n| config.publisher(format!("{n:0>128}"), Probe::ok());
+    let config = (0..SUBSCRIBERS).fold(Probe::ok().config(&[]), add);
+    db.start(config.only([""; 0])).await.shutdown().await.unwrap();
+    db.send((0..MESSAGES).map(|key| Shipped::new(key, 0)).collect::<Vec<_>>()).await;
+    let session = session(&db);
+    while session.route(MESSAGES as usize, &[], ms(0)).await.unwrap().unwrap().more {}
+    assert_eq!(db.status().await.unwrap().pending(), SUBSCRIBERS * MESSAGES);
 }

@@ -37,9 +37,11 @@ impl Relay {
             let mut packs = Packs::read(conn, subscribers.collect(), Lock::Wait).await?;
             // A subscriber has one pack, so the larger lot gets it.
             packing.retain(|subscriber, count| *count > packs.size(subscriber));
-            let in_the_way = |Lane { id, due_at, .. }: &Lane| {
+            // Where nobody claims, an expired pack would be read at every route. One at a time bounds the work.
+            let expired = packs.first_expired(before.now);
+            let in_the_way = |Lane { id, .. }: &Lane| {
                 let is_extended = extensions.binary_search_by(|one| one.id.cmp(id)).is_ok();
-                is_extended || packing.contains_key(&id.subscriber) || *due_at <= before.now
+                is_extended || packing.contains_key(&id.subscriber) || expired.as_ref() == Some(&id.subscriber)
             };
             conn.execute(packs.unpack(&self.db, in_the_way)).await?;
             let fits = |one: &Extension| one.lease.is_some() && packing.contains_key(&one.id.subscriber);

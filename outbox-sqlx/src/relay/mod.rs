@@ -60,8 +60,7 @@ struct Relay {
     /// Held while the roster is read, so that an older one never replaces a newer.
     reading_roster: tokio::sync::Mutex<()>,
     floors: floors::Floors,
-    /// The batch for the next route, which comes at once.
-    ahead: Mutex<Option<scan::Scan>>,
+    ahead: Mutex<Option<scan::Ahead>>,
 }
 
 impl Relay {

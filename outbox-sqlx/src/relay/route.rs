@@ -6,7 +6,7 @@ use outbox::store::{Appetite, Flags, Placement, RoutePlan, Routed, Unrouted};
 
 use super::{
     Relay,
-    scan::{Scan, Wanted, fitting},
+    scan::{Ahead, Scan, Wanted, fitting},
 };
 use crate::{
     sql::{Batch, Conn, Lock, Move, Query, Result, Row},
@@ -42,6 +42,7 @@ impl Relay {
         }
         linger.await;
         let wanted = Wanted { limit, bodies: if offers.is_empty() { Bodies::None } else { Bodies::Small } };
+        let ahead = ahead.filter(|ahead| ahead.next_position == before.next_position).map(|ahead| ahead.scan);
         let Scan { batch, complete, settled, .. } = match before.rescan {
             Some(position) => self.scan_waiting(&mut conn, position, wanted).await?,
             None => self.scan(&mut conn, wanted, ahead).await?,
@@ -67,7 +68,7 @@ impl Relay {
         let backlog = last.filter(|_| !complete && before.rescan.is_none());
         let (routed, ahead) = tokio::join!(biased; write, async { self.scan_ahead(backlog?, wanted).await });
         let mut routed = routed?;
-        *self.ahead.lock() = ahead;
+        *self.ahead.lock() = ahead.map(|scan| Ahead { scan, next_position: after.next_position });
         if before.rescan.is_none() {
             self.floors.routed(last, complete, settled);
         }

@@ -1,5 +1,7 @@
 //! Reading the batch to route. In a backlog, each is read while the one before it is written.
 
+use std::time::Duration;
+
 use outbox::store::Unrouted;
 use tokio::time::timeout;
 
@@ -27,6 +29,13 @@ pub struct Scan {
     pub settled: Option<i64>,
 }
 
+/// The batch for the next route, which comes at once.
+pub struct Ahead {
+    pub scan: Scan,
+    /// While the counter stands here, no other relay has routed any of it.
+    pub next_position: i64,
+}
+
 impl Scan {
     fn new(wanted: Wanted, mut batch: Vec<Unrouted>, settled: Option<i64>) -> Self {
         let fitting = fitting(batch.iter().map(|unrouted| unrouted.stored.size));
@@ -44,7 +53,7 @@ impl Relay {
         if let Some(ahead) =
             ahead.filter(|ahead| ahead.wanted.limit <= wanted.limit && ahead.wanted.bodies >= wanted.bodies)
         {
-            // If its first row is still the first, no other relay has routed it and no slow commit belongs before it.
+            // If its first row is still the first, no slow commit belongs before it.
             let first = self.read_after(conn, floor, Wanted { limit: 1, bodies: Bodies::None }).await?;
             let identity = |batch: &[Unrouted]| batch.first().map(|row| (row.origin, row.stored.message.id()));
             if identity(&first) == identity(&ahead.batch) {
@@ -54,14 +63,16 @@ impl Relay {
         self.scan_after(conn, floor, wanted).await
     }
 
-    /// The rows after `seq`, without the lock. It is only a saving, so it neither fails a route nor holds one up.
+    /// The rows after `seq`, without the lock. It is only a saving, so it neither fails a route nor holds one up for long.
     pub(super) async fn scan_ahead(&self, seq: i64, wanted: Wanted) -> Option<Scan> {
         let read = async {
-            let mut conn = self.db.read().await?;
+            // A transaction, for its plans and its isolation level, unless that would take the write lock.
+            let mut conn =
+                if self.db.dialect.has_one_writer() { self.db.connect().await? } else { self.db.begin().await? };
             let scan = self.scan_after(&mut conn, seq, wanted).await?;
             conn.commit().await.map(|()| scan)
         };
-        timeout(self.timing.lease / 10, read).await.ok()?.ok()
+        timeout((self.timing.lease / 10).min(Duration::from_secs(1)), read).await.ok()?.ok()
     }
 
     /// The next messages that wait for a taker, after the one at `position`.

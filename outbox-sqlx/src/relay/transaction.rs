@@ -52,7 +52,8 @@ impl<DB: Backend> HandlerTransaction for Marked<DB> {
         // After an error that the handler swallowed, a commit would roll back and still answer "ok". And once the
         // lease is another's, the mark of the run that counted may have been pruned.
         let sql = "SELECT 1 FROM @marks WHERE position = $1 AND handler = $2
-                   AND $6 IN (SELECT token FROM @lanes WHERE lane IN ($3, $4) AND subscriber = $5)";
+                   AND $6 = (
+                   SELECT token FROM @lanes WHERE lane IN ($3, $4) AND subscriber = $5 ORDER BY lane DESC LIMIT 1)";
         let check = Query::new(sql).bind(*position).bind(&**handler);
         let check = check.bind(lane.lane).bind(packs::LANE).bind(&*lane.subscriber).bind(*token);
         if executor.fetch(vec![check], |_| Ok(())).await?.is_empty() {

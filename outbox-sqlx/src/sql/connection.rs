@@ -183,26 +183,40 @@ impl Executor<'_> {
         outcome.map_err(Error::database)
     }
 
-    async fn run(&mut self, queries: Vec<Query>) -> Result<Reply> {
-        let (dialect, last) = (self.db.dialect, queries.len().saturating_sub(1));
-        let (mut statement, mut reply) = (Statement::default(), Reply::default());
-        for (index, query) in queries.into_iter().enumerate() {
-            let is_clause = dialect.combines() && index < last;
-            if is_clause {
-                statement.sql += &format!("{} w{index} AS (", if index == 0 { "WITH" } else { "," });
+    /// Gives the reply to the last.
+    async fn run(&mut self, mut queries: Vec<Query>) -> Result<Reply> {
+        let (dialect, mut reply) = (self.db.dialect, Reply::default());
+        if dialect.combines() {
+            let Some(last) = queries.pop() else { return Ok(reply) };
+            let mut clauses = Statement::default();
+            for (index, query) in queries.into_iter().enumerate() {
+                clauses.sql += &format!("{} w{index} AS (", if index == 0 { "WITH" } else { "," });
+                query.render(dialect, &self.db.names, &mut clauses);
+                clauses.sql += ") ";
             }
-            statement.prepared = query.prepared.unwrap_or(self.tuned || !dialect.caches_plans());
-            query.render(dialect, &self.db.names, &mut statement);
-            if is_clause {
-                statement.sql += ") ";
-                continue;
+            return self.send(clauses, last).await;
+        }
+        for query in queries {
+            let mut next = Some(query);
+            reply = Reply::default();
+            while let Some(mut query) = next {
+                next = query.split_off();
+                let part = self.send(Statement::default(), query).await?;
+                reply.rows.extend(part.rows);
+                reply.affected += part.affected;
             }
-            self.set_busy(true);
-            let outcome = self.raw.run(std::mem::take(&mut statement)).await;
-            self.set_busy(false);
-            reply = outcome.map_err(Error::database)?;
         }
         Ok(reply)
+    }
+
+    /// Ends the statement with this query, and sends it.
+    async fn send(&mut self, mut statement: Statement, query: Query) -> Result<Reply> {
+        statement.prepared = query.prepared.unwrap_or(self.tuned || !self.db.dialect.caches_plans());
+        query.render(self.db.dialect, &self.db.names, &mut statement);
+        self.set_busy(true);
+        let outcome = self.raw.run(statement).await;
+        self.set_busy(false);
+        outcome.map_err(Error::database)
     }
 
     pub async fn execute(&mut self, query: Query) -> Result<u64> {

@@ -49,6 +49,20 @@ impl Column {
             Self::Bytes(values) => values.into_iter().map(Value::Bytes).collect(),
         }
     }
+
+    fn split_off(&mut self, at: usize) -> Self {
+        match self {
+            Self::Ints(values) => Self::Ints(values.split_off(at)),
+            Self::Texts(values) => Self::Texts(values.split_off(at)),
+            Self::Bytes(values) => Self::Bytes(values.split_off(at)),
+        }
+    }
+
+    /// About how many bytes a row's value takes in JSON.
+    fn width(&self, row: usize) -> usize {
+        let text = if let Self::Texts(values) = self { values.get(row).and_then(Option::as_deref) } else { None };
+        26 + text.map_or(0, str::len)
+    }
 }
 
 /// Rows to join against, by column. Its columns are added from the same items.
@@ -152,6 +166,19 @@ impl Query {
     /// Whether it would touch no row.
     pub fn is_idle(&self) -> bool {
         self.batch.as_ref().is_some_and(|batch| batch.rows == 0)
+    }
+
+    /// Takes off the end of a batch that is too large for one packet, as a query of its own.
+    pub(super) fn split_off(&mut self) -> Option<Self> {
+        const MOST_BYTES: usize = 2 << 20;
+        let (batch, mut bytes) = (self.batch.as_mut()?, 0);
+        let at = (1..batch.rows).find(|row| {
+            bytes += batch.columns.iter().map(|(_, column)| column.width(row - 1)).sum::<usize>();
+            bytes > MOST_BYTES
+        })?;
+        let columns = batch.columns.iter_mut().map(|(name, column)| (*name, column.split_off(at))).collect();
+        let rest = Batch { rows: std::mem::replace(&mut batch.rows, at) - at, columns };
+        Some(Self { template: self.template.clone(), values: self.values.clone(), batch: Some(rest), ..*self })
     }
 
     pub fn render(mut self, dialect: &dyn Dialect, names: &Names, out: &mut Statement) {

@@ -74,6 +74,11 @@ impl Packs {
         self.0.get(subscriber).map_or(0, |pack| pack.lanes.len())
     }
 
+    /// A subscriber whose pack's lease has run out.
+    pub fn first_expired(&self, now: i64) -> Option<Arc<str>> {
+        self.0.iter().find(|(_, pack)| pack.due_at <= now).map(|(subscriber, _)| subscriber.clone())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.values().all(|pack| pack.lanes.is_empty())
     }

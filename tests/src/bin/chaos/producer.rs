@@ -8,6 +8,8 @@ use crate::relay::{Entry, Noted, Paid};
 
 const ACCOUNTS: u64 = 5000;
 const HOT_ACCOUNTS: u64 = 6;
+/// Now and then a transaction writes to this many accounts, whose lanes make a pack.
+const WIDE: u64 = 120;
 /// Producers wait above this, so that faults strike deliveries until the end.
 const MOST_BEHIND: i64 = 5000;
 
@@ -44,20 +46,21 @@ pub async fn run() -> anyhow::Result<()> {
 }
 
 async fn write(db: &Db, random: &mut fastrand::Rng) -> anyhow::Result<()> {
-    let (account, count) =
-        (random.u64(..if random.clone().bool() { HOT_ACCOUNTS } else { ACCOUNTS }), random.u64(1..=12));
+    let first = random.u64(..if random.clone().bool() { HOT_ACCOUNTS } else { ACCOUNTS });
+    let (last, count) = if random.u32(..50) == 0 { (first + WIDE, 1) } else { (first, random.u64(1..=12)) };
     with_outbox!(db, outbox => {
         let mut tx = outbox.pool().begin_with(db.kind.pick("BEGIN", "BEGIN", "BEGIN IMMEDIATE")).await?;
-        // The account's row comes first, which is what orders its transactions.
-        let advance = format!(
-            "UPDATE accounts SET version = version + {count} WHERE id = {account}; SELECT version FROM accounts WHERE id = {account}"
-        );
-        let last = sqlx::raw_sql(AssertSqlSafe(advance)).fetch_all(&mut *tx).await?[0].get::<i64, _>(0) as u64;
+        // The accounts' rows come first, which is what orders their transactions.
+        let ours = format!("WHERE id BETWEEN {first} AND {last}");
+        let advance = format!("UPDATE accounts SET version = version + {count} {ours}; SELECT id, version FROM accounts {ours}");
         let (mut events, mut rows) = (Events::new(), Vec::new());
-        for version in last - count + 1..=last {
-            let entry = Entry { uid: random.u64(..1 << 62), account, version };
-            rows.push(format!("({}, {account}, {version})", entry.uid));
-            if entry.is_payment() { events.push(Paid(entry)) } else { events.push(Noted(entry)) }
+        for row in sqlx::raw_sql(AssertSqlSafe(advance)).fetch_all(&mut *tx).await? {
+            let [account, latest] = [0, 1].map(|column| row.get::<i64, _>(column) as u64);
+            for version in latest - count + 1..=latest {
+                let entry = Entry { uid: random.u64(..1 << 62), account, version };
+                rows.push(format!("({}, {account}, {version})", entry.uid));
+                if entry.is_payment() { events.push(Paid(entry)) } else { events.push(Noted(entry)) }
+            }
         }
         sqlx::raw_sql(AssertSqlSafe(format!("INSERT INTO entries VALUES {}", rows.join(",")))).execute(&mut *tx).await?;
         outbox.enqueue(&mut tx, &events).await?;
