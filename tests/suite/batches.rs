@@ -18,6 +18,7 @@ databases!(
     a_moved_handler_waits_for_its_packed_lanes,
     packed_transactional_handlers_take_effect_once,
     a_batch_read_ahead_is_not_routed_twice,
+    a_batch_read_ahead_waits_behind_what_blocks_its_key,
     lanes_for_many_subscribers_need_not_fit_in_one_packet,
 );
 databases!([postgres, mysql]: a_slow_commit_goes_before_a_batch_read_ahead, a_range_passes_open_and_delayed_rows);
@@ -186,6 +187,15 @@ async fn a_batch_read_ahead_is_not_routed_twice(db: Db) {
         route().await;
     }
     assert_eq!((db.status().await.unwrap().pending(), delivered(&db).await), (9, range(9)));
+}
+
+async fn a_batch_read_ahead_waits_behind_what_blocks_its_key(db: Db) {
+    let route = router(&db).await;
+    db.send((Other::new("a", 0), Step::new("b", 1), steps("a", 2..4), steps("b", 4..6), steps("a", 6..8))).await;
+    for _ in 0..4 {
+        route().await;
+    }
+    assert_eq!((db.status().await.unwrap().waiting, delivered(&db).await), (5, vec![1, 4, 5]));
 }
 
 async fn a_slow_commit_goes_before_a_batch_read_ahead(db: Db) {

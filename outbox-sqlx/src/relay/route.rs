@@ -1,15 +1,15 @@
 //! Route: under the route lock, move a batch from `outbox` to `outbox_messages` and into lanes.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
-use outbox::store::{Appetite, Flags, Placement, RoutePlan, Routed, Unrouted};
+use outbox::store::{Appetite, Placement, RoutePlan, Routed};
 
 use super::{
     Relay,
-    scan::{Ahead, Scan, Wanted, fitting},
+    scan::{Scan, Wanted, fitting},
 };
 use crate::{
-    sql::{Batch, Conn, Lock, Move, Query, Result, Row},
+    sql::{Batch, Conn, Lock, Move, Query, Result},
     tables::{
         messages::{self, Bodies},
         state::State,
@@ -42,14 +42,13 @@ impl Relay {
         }
         linger.await;
         let wanted = Wanted { limit, bodies: if offers.is_empty() { Bodies::None } else { Bodies::Small } };
-        let ahead = ahead.filter(|ahead| ahead.next_position == before.next_position).map(|ahead| ahead.scan);
-        let Scan { batch, complete, settled, .. } = match before.rescan {
+        let Scan { batch, complete, settled, is_clear, .. } = match before.rescan {
             Some(position) => self.scan_waiting(&mut conn, position, wanted).await?,
-            None => self.scan(&mut conn, wanted, ahead).await?,
+            None => self.scan(&mut conn, &before, wanted, ahead).await?,
         };
         let (count, last) = (batch.len(), batch.last().map(|unrouted| unrouted.origin));
 
-        let blocked = self.blocked_keys(&mut conn, &before, &batch).await?;
+        let blocked = if is_clear { HashSet::new() } else { self.blocked_keys(&mut conn, &before, &batch).await? };
         let plan = RoutePlan::new(&roster.topology, batch, blocked, before.next_position, offers);
         let rescan = before.rescan.and(last).filter(|_| !complete);
         let after =
@@ -66,9 +65,10 @@ impl Relay {
             conn.commit().await.map(|()| routed)
         };
         let backlog = last.filter(|_| !complete && before.rescan.is_none());
-        let (routed, ahead) = tokio::join!(biased; write, async { self.scan_ahead(backlog?, wanted).await });
+        let (routed, ahead) =
+            tokio::join!(biased; write, async { self.scan_ahead(backlog?, after, wanted, plan.blocks).await });
         let mut routed = routed?;
-        *self.ahead.lock() = ahead.map(|scan| Ahead { scan, next_position: after.next_position });
+        *self.ahead.lock() = ahead;
         if before.rescan.is_none() {
             self.floors.routed(last, complete, settled);
         }
@@ -92,21 +92,6 @@ impl Relay {
         let insert = Query::new(format!("INSERT INTO @outbox ({KEPT}, ready_at) {rows} ORDER BY b.place"));
         let ordered = seqs.clone().int("place", 0..found.len() as i64);
         conn.execute_all(vec![insert.batch(ordered), self.db.delete("@outbox", seqs)]).await
-    }
-
-    /// The batch's keys whose last waiting message, of those decided so far, blocks.
-    async fn blocked_keys(&self, conn: &mut Conn, state: &State, batch: &[Unrouted]) -> Result<HashSet<i64>> {
-        let keys: BTreeSet<_> = batch.iter().filter(|_| state.blocked).filter_map(|unrouted| unrouted.lane).collect();
-        // The zero is bound, so that no planner sees that the index on positions could serve.
-        let sql = format!(
-            "SELECT b.lane, (SELECT flags FROM @messages t {}
-                WHERE t.lane = b.lane AND t.position >= $1 AND t.position < $2 ORDER BY t.position LIMIT 1) FROM @batch",
-            self.db.dialect.hint("lane")
-        );
-        let query = Query::new(sql).bind(state.rescan.unwrap_or(i64::MIN)).bind(0_i64);
-        let read = |row: &mut Row<'_>| Ok((row.int()?, Flags::from(row.maybe_int()?.unwrap_or(0))));
-        let found = conn.fetch(query.batch(Batch::default().int("lane", keys)), read).await?;
-        Ok(found.into_iter().filter(|(_, flags)| flags.blocks).map(|(lane, _)| lane).collect())
     }
 
     fn move_new(&self, placements: &[Placement]) -> Vec<Query> {

@@ -1,14 +1,20 @@
 //! Reading the batch to route. In a backlog, each is read while the one before it is written.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
-use outbox::store::Unrouted;
+use outbox::store::{Flags, Unrouted};
 use tokio::time::timeout;
 
 use super::Relay;
 use crate::{
-    sql::{Conn, Query, Result},
-    tables::messages::{self, Bodies},
+    sql::{Batch, Conn, Query, Result, Row},
+    tables::{
+        messages::{self, Bodies},
+        state::State,
+    },
 };
 
 /// A batch is cut at this many bytes, so that large messages do not hold the lock for long.
@@ -27,13 +33,22 @@ pub struct Scan {
     pub complete: bool,
     /// The floor that holds once it is routed.
     pub settled: Option<i64>,
+    /// Whether it is known that none of its keys is blocked.
+    pub is_clear: bool,
 }
 
 /// The batch for the next route, which comes at once.
 pub struct Ahead {
-    pub scan: Scan,
-    /// While the counter stands here, no other relay has routed any of it.
-    pub next_position: i64,
+    scan: Scan,
+    /// As the route before it leaves it.
+    state: State,
+}
+
+impl Ahead {
+    /// The batch, unless another relay may have routed some of it, or blocked one of its keys.
+    fn unless_overtaken(self, now: &State) -> Option<Scan> {
+        Some(self.scan).filter(|_| (self.state.next_position, self.state.roster) == (now.next_position, now.roster))
+    }
 }
 
 impl Scan {
@@ -41,15 +56,21 @@ impl Scan {
         let fitting = fitting(batch.iter().map(|unrouted| unrouted.stored.size));
         let complete = batch.len() < wanted.limit && fitting == batch.len();
         batch.truncate(fitting);
-        Self { wanted, batch, complete, settled }
+        Self { wanted, batch, complete, settled, is_clear: false }
     }
 }
 
 impl Relay {
     /// The first rows of `outbox`, under the route lock. There is no cursor, so a slow commit is neither skipped nor
     /// waited for.
-    pub(super) async fn scan(&self, conn: &mut Conn, wanted: Wanted, ahead: Option<Scan>) -> Result<Scan> {
-        let floor = self.floors.seq();
+    pub(super) async fn scan(
+        &self,
+        conn: &mut Conn,
+        state: &State,
+        wanted: Wanted,
+        ahead: Option<Ahead>,
+    ) -> Result<Scan> {
+        let (floor, ahead) = (self.floors.seq(), ahead.and_then(|ahead| ahead.unless_overtaken(state)));
         if let Some(ahead) =
             ahead.filter(|ahead| ahead.wanted.limit <= wanted.limit && ahead.wanted.bodies >= wanted.bodies)
         {
@@ -64,13 +85,15 @@ impl Relay {
     }
 
     /// The rows after `seq`, without the lock. It is only a saving, so it neither fails a route nor holds one up for long.
-    pub(super) async fn scan_ahead(&self, seq: i64, wanted: Wanted) -> Option<Scan> {
+    /// `blocks` says that the batch being written blocks keys, which cannot be seen yet.
+    pub(super) async fn scan_ahead(&self, seq: i64, state: State, wanted: Wanted, blocks: bool) -> Option<Ahead> {
         let read = async {
             // A transaction, for its plans and its isolation level, unless that would take the write lock.
             let mut conn =
                 if self.db.dialect.has_one_writer() { self.db.connect().await? } else { self.db.begin().await? };
-            let scan = self.scan_after(&mut conn, seq, wanted).await?;
-            conn.commit().await.map(|()| scan)
+            let mut scan = self.scan_after(&mut conn, seq, wanted).await?;
+            scan.is_clear = !blocks && self.blocked_keys(&mut conn, &state, &scan.batch).await?.is_empty();
+            conn.commit().await.map(|()| Ahead { scan, state })
         };
         timeout((self.timing.lease / 10).min(Duration::from_secs(1)), read).await.ok()?.ok()
     }
@@ -83,6 +106,26 @@ impl Relay {
             messages::columns(Bodies::None)
         );
         Ok(Scan::new(wanted, read(conn, Query::new(sql).bind(position).bind(wanted.limit)).await?, None))
+    }
+
+    /// The batch's keys whose last waiting message, of those decided so far, blocks.
+    pub(super) async fn blocked_keys(
+        &self,
+        conn: &mut Conn,
+        state: &State,
+        batch: &[Unrouted],
+    ) -> Result<HashSet<i64>> {
+        let keys: BTreeSet<_> = batch.iter().filter(|_| state.blocked).filter_map(|unrouted| unrouted.lane).collect();
+        // The zero is bound, so that no planner sees that the index on positions could serve.
+        let sql = format!(
+            "SELECT b.lane, (SELECT flags FROM @messages t {}
+                WHERE t.lane = b.lane AND t.position >= $1 AND t.position < $2 ORDER BY t.position LIMIT 1) FROM @batch",
+            self.db.dialect.hint("lane")
+        );
+        let query = Query::new(sql).bind(state.rescan.unwrap_or(i64::MIN)).bind(0_i64);
+        let read = |row: &mut Row<'_>| Ok((row.int()?, Flags::from(row.maybe_int()?.unwrap_or(0))));
+        let found = conn.fetch(query.batch(Batch::default().int("lane", keys)), read).await?;
+        Ok(found.into_iter().filter(|(_, flags)| flags.blocks).map(|(lane, _)| lane).collect())
     }
 
     async fn scan_after(&self, conn: &mut Conn, seq: i64, wanted: Wanted) -> Result<Scan> {

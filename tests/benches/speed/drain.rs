@@ -21,12 +21,13 @@ async fn usual(db: &Db) -> f64 {
     rate(db, "one", USUAL, COUNT).await
 }
 
-/// After what is in `outbox` now has gone as far as it can.
+/// After what is in `outbox` now has gone as far as it can. It lasts a few seconds, as one reading of the gauges
+/// would weigh too much in a single one.
 async fn behind(db: &Db) -> f64 {
     let relay = db.start(Counter::default().config("one")).await;
     until("it is routed", async || db.status().await.unwrap().unrouted == 0).await;
     relay.shutdown().await.unwrap();
-    usual(db).await
+    rate(db, "one", USUAL, 3 * COUNT).await
 }
 
 /// The rate while messages flow past an open snapshot, and the rate once it has ended.

@@ -34,12 +34,17 @@ impl Bench {
     }
 
     async fn ratio(&self, case: &str, target: f64, ours: impl AsyncFn(&Db) -> f64, theirs: impl AsyncFn(&Db) -> f64) {
+        self.median(case, target, async || (self.fresh(&ours).await, self.fresh(&theirs).await)).await;
+    }
+
+    /// `round` gives our rate and theirs.
+    async fn median(&self, case: &str, target: f64, round: impl AsyncFn() -> (f64, f64)) {
         if !self.wants(case) {
             return;
         }
         let mut rounds = Vec::new();
         for _ in 0..std::env::var("ROUNDS").map_or(3, |rounds| rounds.parse().unwrap()) {
-            rounds.push((self.fresh(&ours).await, self.fresh(&theirs).await));
+            rounds.push(round().await);
         }
         rounds.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
         let (ours, theirs) = rounds[rounds.len() / 2];

@@ -15,13 +15,14 @@ use crate::{
     workload::{Counter, Keys, NAME, drain, happened, load, payload, rest, retain, series},
 };
 
-/// Transactions a second, while a relay in another process listens and delivers.
-async fn enqueue(db: &Db, writers: u64, by_hand: bool) -> f64 {
+/// Transactions a second with `enqueue` and with a plain insert, while a relay in another process listens and delivers.
+/// The two take short turns, since the machine drifts by more than they differ.
+async fn enqueue(db: &Db, writers: u64) -> (f64, f64) {
     let AnyOutbox::Postgres(outbox) = &db.outbox else { unreachable!() };
     db.sql("CREATE TABLE orders (id bigserial PRIMARY KEY, cents bigint NOT NULL)").await;
     let journal = Journal::default();
     let relay = Process::spawn(std::env::current_exe().unwrap(), &db.url, &journal, &[("ROLE", "relay")]).ready().await;
-    let write = |first: u64, length| {
+    let write = |first: u64, length, by_hand| {
         let outbox = outbox.clone();
         tokio::spawn(async move {
             let (began, mut count) = (Instant::now(), 0);
@@ -47,14 +48,20 @@ async fn enqueue(db: &Db, writers: u64, by_hand: bool) -> f64 {
             count
         })
     };
-    let mut rate = 0.0;
-    // The first pass opens the connections.
-    for length in [ms(1000), ms(3000)] {
-        let counts = futures_util::future::try_join_all((0..writers).map(|first| write(first, length))).await.unwrap();
-        rate = counts.iter().sum::<u64>() as f64 / length.as_secs_f64();
+    let rate = async |length, by_hand| {
+        let (began, writers) = (Instant::now(), (0..writers).map(|first| write(first, length, by_hand)));
+        let counts = futures_util::future::try_join_all(writers).await.unwrap();
+        counts.iter().sum::<u64>() as f64 / began.elapsed().as_secs_f64()
+    };
+    // These open the connections, and prepare the statements.
+    tokio::join!(rate(ms(1000), false), rate(ms(1000), true));
+    let (mut ours, mut theirs) = (0.0, 0.0);
+    for _ in 0..10 {
+        ours += rate(ms(400), false).await / 10.0;
+        theirs += rate(ms(400), true).await / 10.0;
     }
     relay.stop().await;
-    rate
+    (ours, theirs)
 }
 
 /// The peak resident memory of a relay's process while it delivers all that is there.
@@ -143,14 +150,7 @@ pub async fn cases(bench: &Bench) {
     }
     for writers in [8, 64] {
         let case = format!("enqueue, {writers} writers, against a plain insert");
-        bench
-            .ratio(
-                &case,
-                0.95,
-                async |db| enqueue(db, writers, false).await,
-                async |db| enqueue(db, writers, true).await,
-            )
-            .await;
+        bench.median(&case, 0.95, async || bench.fresh(async |db| enqueue(db, writers).await).await).await;
     }
     let small = async |db: &Db| {
         load(db, NAME, &Keys::Some(1000).sql(), 1_000_000).await;
