@@ -71,11 +71,14 @@ fn rows(drafts: &[Draft]) -> Batch {
         .text("id", drafts.iter().map(|draft| draft.id.to_string()))
         .text("event_type", drafts.iter().map(|draft| draft.name.to_string()))
         .text("aggregate_id", drafts.iter().map(|draft| draft.key.clone()))
-        .text("topic", drafts.iter().map(|draft| draft.topic.map(String::from)))
-        .text("headers", drafts.iter().map(headers))
-        .text("payload", json.iter().map(|json| json.map(String::from)))
-        .int("flags", drafts.iter().map(flags));
-    // The usual message does not pay for these columns.
+        .text("payload", json.iter().map(|json| json.map(String::from)));
+    // A message does not pay for the columns that it leaves at their defaults.
+    if drafts.iter().any(|draft| draft.topic.is_some() || draft.optional || !draft.headers.is_empty()) {
+        batch = batch
+            .text("topic", drafts.iter().map(|draft| draft.topic.map(String::from)))
+            .text("headers", drafts.iter().map(headers))
+            .int("flags", drafts.iter().map(flags));
+    }
     if raw().any(|draft| draft.is_some()) || drafts.iter().any(|draft| draft.delay.is_some()) {
         batch = batch
             .bytes("payload_bytes", raw().map(|draft| draft.map(|draft| draft.payload.clone())))

@@ -1,3 +1,5 @@
+use std::fmt::Write;
+
 use async_trait::async_trait;
 use uuid::Uuid;
 
@@ -43,7 +45,7 @@ impl Dialect for Postgres {
     }
 
     fn placeholder(&self, number: usize, sql: &mut String) {
-        sql.extend(["$", &number.to_string()]);
+        let _ = write!(sql, "${number}");
     }
 
     fn batch(&self, batch: Batch, out: &mut Statement) {

@@ -3,7 +3,7 @@
 //! In a template, `$1` is a bound value, `@lanes` a table, `@now` the database's clock in microseconds, `@base` the
 //! name that indexes start with, and `@batch` a table `b` of the rows given to [`Query::batch`].
 
-use std::{borrow::Cow, collections::HashMap};
+use std::borrow::Cow;
 
 use super::{Dialect, Names};
 
@@ -182,21 +182,21 @@ impl Query {
     }
 
     pub fn render(mut self, dialect: &dyn Dialect, names: &Names, out: &mut Statement) {
-        let (mut rest, mut numbers) = (&*self.template, HashMap::new());
+        let (mut rest, mut numbers) = (&*self.template, vec![None; self.values.len()]);
+        out.sql.reserve(2 * rest.len());
         while let Some((text, marked)) = rest.find(['$', '@']).map(|at| rest.split_at(at)) {
             out.sql.push_str(text);
             let (sign, marked) = marked.split_at(1);
             let (word, after) =
                 marked.split_at(marked.find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(marked.len()));
-            match (sign, word, word.parse::<usize>().ok().and_then(|n| self.values.get(n.wrapping_sub(1)))) {
-                ("$", _, Some(value)) => match numbers.get(word).filter(|_| dialect.combines()) {
-                    // Numbered placeholders let a value be sent once.
-                    Some(&number) => dialect.placeholder(number, &mut out.sql),
-                    None => {
-                        out.push(dialect, value.clone());
-                        numbers.insert(word, out.values.len());
-                    }
-                },
+            let index = word.parse::<usize>().map_or(usize::MAX, |number| number.wrapping_sub(1));
+            match (sign, word, self.values.get(index).zip(numbers.get_mut(index))) {
+                // Numbered placeholders let a value be sent once.
+                ("$", _, Some((_, Some(number)))) if dialect.combines() => dialect.placeholder(*number, &mut out.sql),
+                ("$", _, Some((value, number))) => {
+                    out.push(dialect, value.clone());
+                    *number = Some(out.values.len());
+                }
                 ("@", "now", _) => out.sql.push_str(dialect.now()),
                 ("@", "base", _) => out.sql.push_str(&names.base()),
                 ("@", "batch", _) => dialect.batch(self.batch.take().unwrap_or_default(), out),

@@ -101,10 +101,15 @@ pub async fn cases(bench: &Bench) {
     for (name, keys) in [("every key distinct", Keys::Distinct), ("20 hot keys", Keys::Some(20))] {
         let case = format!("an old snapshot, {name}");
         if bench.wants(&case) {
-            let held = bench.fresh(async |db| with_snapshot(db, keys, true).await).await;
-            let free = bench.fresh(async |db| with_snapshot(db, keys, false).await).await;
+            let mut rounds = Vec::new();
+            for _ in 0..crate::rounds() {
+                let held = bench.fresh(async |db| with_snapshot(db, keys, true).await).await;
+                rounds.push((held, bench.fresh(async |db| with_snapshot(db, keys, false).await).await));
+            }
             let [during, after] = [0, 1].map(|phase| {
-                format!("{:.2}x  ({:.0}/s against {:.0}/s)", held[phase] / free[phase], held[phase], free[phase])
+                let (held, free) =
+                    crate::median(rounds.iter().map(|(held, free)| (held[phase], free[phase])).collect());
+                format!("{:.2}x  ({held:.0}/s against {free:.0}/s)", held / free)
             });
             bench.print(&case, &format!("{during}; afterwards {after}"));
         }

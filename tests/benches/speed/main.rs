@@ -34,20 +34,19 @@ impl Bench {
     }
 
     async fn ratio(&self, case: &str, target: f64, ours: impl AsyncFn(&Db) -> f64, theirs: impl AsyncFn(&Db) -> f64) {
-        self.median(case, target, async || (self.fresh(&ours).await, self.fresh(&theirs).await)).await;
+        self.compare(case, target, async || (self.fresh(&ours).await, self.fresh(&theirs).await)).await;
     }
 
     /// `round` gives our rate and theirs.
-    async fn median(&self, case: &str, target: f64, round: impl AsyncFn() -> (f64, f64)) {
+    async fn compare(&self, case: &str, target: f64, round: impl AsyncFn() -> (f64, f64)) {
         if !self.wants(case) {
             return;
         }
-        let mut rounds = Vec::new();
-        for _ in 0..std::env::var("ROUNDS").map_or(3, |rounds| rounds.parse().unwrap()) {
-            rounds.push(round().await);
+        let mut rates = Vec::new();
+        for _ in 0..rounds() {
+            rates.push(round().await);
         }
-        rounds.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
-        let (ours, theirs) = rounds[rounds.len() / 2];
+        let (ours, theirs) = median(rates);
         let verdict = if ours / theirs < target { "  MISSED" } else { "" };
         self.print(
             case,
@@ -64,6 +63,16 @@ impl Bench {
     fn print(&self, case: &str, result: &str) {
         println!("{:<9} {case:<52} {result}", self.kind.name());
     }
+}
+
+fn rounds() -> usize {
+    std::env::var("ROUNDS").map_or(3, |rounds| rounds.parse().unwrap())
+}
+
+/// The pair of rates whose ratio is in the middle.
+fn median(mut rates: Vec<(f64, f64)>) -> (f64, f64) {
+    rates.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
+    rates[rates.len() / 2]
 }
 
 #[tokio::main]

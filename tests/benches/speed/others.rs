@@ -56,9 +56,9 @@ async fn enqueue(db: &Db, writers: u64) -> (f64, f64) {
     // These open the connections, and prepare the statements.
     tokio::join!(rate(ms(1000), false), rate(ms(1000), true));
     let (mut ours, mut theirs) = (0.0, 0.0);
-    for _ in 0..10 {
-        ours += rate(ms(400), false).await / 10.0;
-        theirs += rate(ms(400), true).await / 10.0;
+    for _ in 0..25 {
+        ours += rate(ms(200), false).await / 25.0;
+        theirs += rate(ms(200), true).await / 25.0;
     }
     relay.stop().await;
     (ours, theirs)
@@ -150,7 +150,7 @@ pub async fn cases(bench: &Bench) {
     }
     for writers in [8, 64] {
         let case = format!("enqueue, {writers} writers, against a plain insert");
-        bench.median(&case, 0.95, async || bench.fresh(async |db| enqueue(db, writers).await).await).await;
+        bench.compare(&case, 0.95, async || bench.fresh(async |db| enqueue(db, writers).await).await).await;
     }
     let small = async |db: &Db| {
         load(db, NAME, &Keys::Some(1000).sql(), 1_000_000).await;
