@@ -112,18 +112,22 @@ impl Consumer for NatsConsumer {
             .heartbeat(Duration::from_secs(2))
             .expires(Duration::from_secs(5));
         let mut batches = pulls.messages().await?.ready_chunks(BATCH);
-        // The last first delivery to this process, and the stream's sequence up to which all is stored.
-        let (mut last_delivery, mut stored) = (0, 0);
+        // The last first delivery to this process, and the time and sequence up to which all is stored.
+        let (mut last_delivery, mut stored) = (0, (0, 0));
         while let Some(batch) = batches.next().await {
             let (batch, mut records) = (batch.into_iter().collect::<Result<Vec<_>, _>>()?, Vec::new());
             for message in &batch {
                 let info = message.info()?;
-                if info.delivered > 1 || info.consumer_sequence != last_delivery + 1 {
-                    records.extend(self.gap(&stream, &durable, stored, info.stream_sequence).await?);
-                }
-                (last_delivery, stored) =
-                    (if info.delivered == 1 { info.consumer_sequence } else { 0 }, info.stream_sequence);
                 let place = (info.published.unix_timestamp_nanos(), info.stream_sequence);
+                let follows = info.delivered == 1 && info.consumer_sequence == last_delivery + 1;
+                last_delivery = if info.delivered == 1 { info.consumer_sequence } else { 0 };
+                // Redeliveries come when this is slow, so they must not make it slower by asking the server.
+                if place.0 > stored.0 || place.1 > stored.1 {
+                    if !follows && place.1 != stored.1 + 1 {
+                        records.extend(self.gap(&stream, &durable, stored.1, place.1).await?);
+                    }
+                    stored = place;
+                }
                 records.push(self.record(place, &message.subject, message.headers.as_ref(), &message.payload));
             }
             self.intake.store(inbox, records).await?;
