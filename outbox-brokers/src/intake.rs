@@ -53,7 +53,7 @@ impl Intake {
         let understood = std::panic::catch_unwind(AssertUnwindSafe(understand));
         understood.unwrap_or_else(|_| Err("the `foreign` function panicked".into())).unwrap_or_else(|error| {
             let Record { source, id, topic, key, .. } = &record;
-            tracing::warn!(name: "outbox.unreadable", source, id, %error, "a record was not understood, and is kept as waiting");
+            tracing::warn!(name: "outbox.unreadable", source, id, %error, "outbox.unreadable: a record was not understood, and is kept as waiting");
             let headers = record::to_json(self.binding.without_credentials(&record));
             let about = serde_json::json!({ "topic": topic, "key": key, "headers": headers }).to_string();
             let kept = Incoming::unreadable(source, id, record.payload.clone(), &error.to_string());

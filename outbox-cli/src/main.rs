@@ -88,7 +88,7 @@ async fn run(Cli { command, database, output }: Cli) -> anyhow::Result<ExitCode>
         Command::Migrate { print: true } => output::print(database.migration_sql()?),
         Command::Migrate { print: false } => {
             database.migrate().await?;
-            output.either(&serde_json::json!({ "migrated": true }), || "The schema is up to date.".into())
+            output.either(&serde_json::json!({ "migrated": true }), || "The outbox's tables are ready.".into())
         }
         Command::Status(command) => return command.run(&database.admin().await?, output).await,
         Command::Lanes(command) => command.run(&database.admin().await?, output).await,

@@ -26,7 +26,7 @@ pub struct Selection {
     /// Only messages of this name
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
-    /// Only where this handler failed
+    /// Only where this handler failed: NAME or SUBSCRIBER/NAME
     #[arg(long)]
     handler: Option<String>,
     /// Only where the error contains this text
@@ -39,6 +39,12 @@ impl Selection {
         let mut filter = Filter::all();
         (filter.id, filter.subscriber, filter.key) = (self.id.or(self.id_option), self.subscriber, self.key);
         (filter.event, filter.handler, filter.error) = (self.event, self.handler, self.error);
+        // As the lists print it. Beside another `--subscriber` it is left whole, and matches nothing.
+        if let Some((subscriber, handler)) = filter.handler.clone().as_deref().and_then(|name| name.split_once('/'))
+            && filter.subscriber.get_or_insert_with(|| subscriber.into()).trim().eq_ignore_ascii_case(subscriber.trim())
+        {
+            filter.handler = Some(handler.into());
+        }
         filter
     }
 }

@@ -30,7 +30,7 @@ impl Inbox {
     /// Logs and counts a failure that the consumer goes on after. One that it returns is reported for it.
     pub fn report(&self, error: &dyn std::fmt::Display) {
         crate::telemetry::metrics::consumer_error(&self.consumer);
-        tracing::warn!(name: "outbox.consumer_failed", consumer = self.consumer, %error, "a consumer failed and will try again");
+        tracing::warn!(name: "outbox.consumer_failed", consumer = self.consumer, %error, "outbox.consumer_failed: a consumer failed and will try again");
     }
 
     /// The largest payload that it takes, in bytes.

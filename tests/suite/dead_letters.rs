@@ -52,6 +52,9 @@ async fn hold_on_dead_letter_holds_until_replay_or_discard(db: Db) {
     db.replay(&Filter::all()).await.unwrap();
     db.drained().await;
     assert_eq!(probe.done_for("first", "a"), [0, 2, 3, 4]);
+    let states: Vec<_> =
+        db.history("a", 9).await.unwrap().iter().map(|one| one.deliveries[0].state.to_string()).collect();
+    assert_eq!(states, ["done", "discarded", "done", "done", "done"]);
 }
 
 async fn an_undecodable_row_keeps_its_bytes(db: Db) {

@@ -68,29 +68,29 @@ impl DeadLetters {
 }
 
 async fn list(admin: &Admin, output: Output, filter: Filter, limit: Limit, after: Option<Cursor>) -> Result<()> {
+    let none = if filter == Filter::all() && after.is_none() {
+        "There are no dead letters."
+    } else {
+        "No dead letter matches."
+    };
     let limit = limit.of(output);
     let mut letters =
         admin.dead_letters_after(&checked(admin, filter).await?, after.as_ref(), limit.saturating_add(1)).await?;
     let has_more = letters.len() > limit;
     letters.truncate(limit);
-    output.list(
-        &letters,
-        "There are no dead letters.",
-        ["id", "event", "key", "handler", "tries", "given up", "error"],
-        |letter| {
-            let (key, handler) =
-                (optional(letter.key.as_deref()), format!("{}/{}", letter.subscriber, letter.handlers.join(", ")));
-            [
-                letter.id.to_string(),
-                letter.event.clone(),
-                key,
-                handler,
-                letter.attempts.to_string(),
-                time(letter.dead_at),
-                letter.error.clone(),
-            ]
-        },
-    )?;
+    output.list(&letters, none, ["id", "event", "key", "handler", "tries", "given up", "error"], |letter| {
+        let (key, handler) =
+            (optional(letter.key.as_deref()), format!("{}/{}", letter.subscriber, letter.handlers.join(", ")));
+        [
+            letter.id.to_string(),
+            letter.event.clone(),
+            key,
+            handler,
+            letter.attempts.to_string(),
+            time(letter.dead_at),
+            letter.error.clone(),
+        ]
+    })?;
     if let Some(last) = letters.last().filter(|_| has_more) {
         note(&format!("There are more: continue with `list --after {}`.", last.cursor));
     }

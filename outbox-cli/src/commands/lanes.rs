@@ -1,8 +1,8 @@
 use anyhow::{Result, ensure};
-use outbox_sqlx::admin::Admin;
+use outbox_sqlx::admin::{Admin, Status, SubscriberState};
 
 use crate::{
-    output::{Output, counted, optional, span},
+    output::{Output, counted, note, optional, span},
     selection::{Limit, Selection, Targets},
 };
 
@@ -38,7 +38,7 @@ impl Lanes {
         }
         let lanes = admin.lanes(&super::checked(admin, filter).await?, self.limit.of(output)).await?;
         let headings = ["key", "state", "handler", "event", "id", "tries", "pending", "age", "retry in", "error"];
-        output.list(&lanes, "Every lane is moving.", headings, |lane| {
+        output.list(&lanes, "No lane is retrying, slow, held or blocked.", headings, |lane| {
             [
                 optional(lane.key.as_deref()),
                 lane.state.to_string(),
@@ -53,6 +53,23 @@ impl Lanes {
             ]
         })?;
         self.limit.note_if_reached(output, lanes.len());
+        if !output.json {
+            other_causes(&admin.status().await?).iter().for_each(|cause| note(cause));
+        }
         Ok(())
     }
+}
+
+/// What else keeps a key from moving.
+fn other_causes(status: &Status) -> Vec<String> {
+    let idle = status.subscribers.iter().filter(|one| one.pending > 0 && one.state() != SubscriberState::Running);
+    let mut causes: Vec<_> =
+        idle.map(|one| format!("{} is {}, with {} pending.", one.name, one.state(), one.pending)).collect();
+    if status.relays == 0 && status.unrouted > 0 {
+        causes.push(format!("No relay is running, with {} unrouted.", status.unrouted));
+    }
+    if status.waiting > 0 {
+        causes.push(format!("{} waiting for a taker, or behind one that is: see `outbox waiting`.", status.waiting));
+    }
+    causes
 }

@@ -75,7 +75,7 @@ macro_rules! settings {
 settings! {
     /// How many keys are published at once [default: 32]
     concurrency: usize = trimmed::<usize>, "OUTBOX_CONCURRENCY", "COUNT";
-    /// The most messages that are routed or held at once [default: 8192]
+    /// The most messages that are routed at once [default: 8192]
     batch_size: usize = trimmed::<usize>, "OUTBOX_BATCH_SIZE", "COUNT";
     /// How often an idle relay looks for work [default: 1s]
     poll_interval: Duration = duration, "OUTBOX_POLL_INTERVAL", "DURATION";

@@ -24,6 +24,9 @@ async fn an_operator_sees_and_mends_what_is_stuck(db: Db) {
     assert_eq!(json(url, "dead-letters list --subscriber MAIN").await.as_array().unwrap().len(), 3);
     assert_mentions(&run(url, "dead-letters list --limit 1").await.err, &["--after"]);
     assert_mentions(&run(url, "dead-letters list --limit 0").await.err, &["from 1"]);
+    assert_eq!(json(url, "dead-letters list --handler main/first").await.as_array().unwrap().len(), 3);
+    assert_mentions(&run(url, "dead-letters list --handler second").await.out, &["No dead letter matches"]);
+    assert_mentions(&run(url, "lanes").await.err, &["main is stopped", "outbox waiting"]);
     assert_mentions(&run(url, "waiting list --limit 1").await.err, &["--limit"]);
 
     assert_mentions(&run(url, "dead-letters discard").await.err, &["--all"]);

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     sql::{Conn, Lock, Result},
-    tables::{lanes, letters, packs, state::State},
+    tables::{discards, lanes, letters, packs, state::State},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,15 +72,16 @@ async fn mend_page(conn: &mut Conn, mut page: Vec<Found>, remedy: Remedy) -> Res
     let current = letters::find(conn, &keys(&page)).await?;
     page.retain(|found| current.get(&(found.lane.clone(), found.letter.position)) == Some(&found.letter));
 
-    let change = match remedy {
-        Remedy::Discard => db.delete("@letters", letters::keys(&keys(&page))),
+    let mut writes = match remedy {
+        Remedy::Discard => vec![db.delete("@letters", letters::keys(&keys(&page))), discards::write(&db, &keys(&page))],
         Remedy::Replay => {
             for Found { lane, letter, .. } in &mut page {
                 let empty = || Lane::new(lane.clone(), state.next_position, state.next_position - 1, 0, state.now);
                 rows.entry(lane.clone()).or_insert_with(empty);
                 letter.replaying = true;
             }
-            letters::write(&db, &page.iter().map(|found| (&found.lane, &found.letter)).collect::<Vec<_>>(), state.now)
+            let letters: Vec<_> = page.iter().map(|found| (&found.lane, &found.letter)).collect();
+            vec![letters::write(&db, &letters, state.now)]
         }
     };
     // After a discard, only a lane that is held, or may be about to be, has anything to look at.
@@ -92,5 +93,6 @@ async fn mend_page(conn: &mut Conn, mut page: Vec<Found>, remedy: Remedy) -> Res
         lane.letters += 1;
         lane.wake(state.now);
     }
-    conn.execute_all(vec![lanes::write(&db, &lanes), change]).await.map(|()| page.len() as u64)
+    writes.push(lanes::write(&db, &lanes));
+    conn.execute_all(writes).await.map(|()| page.len() as u64)
 }

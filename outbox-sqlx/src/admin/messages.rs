@@ -14,6 +14,7 @@ use super::{
 use crate::{
     sql::{Conn, Query, Result, time},
     tables::{
+        discards::Discards,
         letters,
         messages::{self, Bodies},
         packs, roster, state,
@@ -80,7 +81,9 @@ pub enum DeliveryState {
     Dead,
     /// It is a dead letter that is being replayed.
     Replaying,
-    /// It was delivered, or an operator discarded it.
+    /// It was a dead letter, and an operator discarded it.
+    Discarded,
+    /// It was delivered.
     Done,
 }
 
@@ -148,6 +151,7 @@ pub(super) async fn reports(conn: &mut Conn, lane: Option<i64>, messages: Vec<St
         letters::COLUMNS
     ));
     let letters = conn.fetch(letters.bind(lane).bind(first), |row| Ok((row.text()?, letters::read(row)?))).await?;
+    let discards = Discards::read(conn, messages.iter().map(Stored::position).collect()).await?;
     let report = |stored: Stored| MessageReport {
         stage: match stored.position() {
             0 if stored.ready_at > now => Stage::Delayed,
@@ -155,7 +159,7 @@ pub(super) async fn reports(conn: &mut Conn, lane: Option<i64>, messages: Vec<St
             ..0 => Stage::Waiting,
             _ => Stage::Routed,
         },
-        deliveries: deliveries(&topology, &stored, &lanes, &letters),
+        deliveries: deliveries(&topology, &stored, &lanes, &letters, &discards),
         has_payload: stored.body != Body::Deferred,
         topic: stored.topic().map(String::from),
         due_at: stored.ready_at,
@@ -164,7 +168,13 @@ pub(super) async fn reports(conn: &mut Conn, lane: Option<i64>, messages: Vec<St
     Ok(messages.into_iter().map(report).collect())
 }
 
-fn deliveries(topology: &Topology, stored: &Stored, lanes: &[Lane], letters: &[(String, Letter)]) -> Vec<Delivery> {
+fn deliveries(
+    topology: &Topology,
+    stored: &Stored,
+    lanes: &[Lane],
+    letters: &[(String, Letter)],
+    discards: &Discards,
+) -> Vec<Delivery> {
     let position = stored.position();
     let delivery = |subscriber: &String| {
         let lane = lanes.iter().find(|lane| *lane.id.subscriber == **subscriber);
@@ -175,6 +185,7 @@ fn deliveries(topology: &Topology, stored: &Stored, lanes: &[Lane], letters: &[(
                 if *replaying { DeliveryState::Replaying } else { DeliveryState::Dead },
                 Some((*attempts, handler, error)),
             ),
+            _ if discards.contains(subscriber, position) => (DeliveryState::Discarded, None),
             _ if !lane.is_some_and(|lane| (lane.head..=lane.tail).contains(&position)) => (DeliveryState::Done, None),
             (_, Some(trouble)) => {
                 (DeliveryState::Stuck(trouble.state), Some((trouble.attempts, &trouble.handler, &trouble.error)))

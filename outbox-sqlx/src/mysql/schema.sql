@@ -81,7 +81,7 @@ CREATE TABLE IF NOT EXISTS @letters (
     INDEX by_position (position, subscriber)
 ) ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;
 
--- Completions of transactional handlers.
+-- Completions of transactional handlers, and discards of dead letters.
 CREATE TABLE IF NOT EXISTS @marks (
     position bigint NOT NULL,
     handler  varchar(257) NOT NULL,

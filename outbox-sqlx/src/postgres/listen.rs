@@ -12,7 +12,7 @@ pub async fn forever(application: &PgPool, channel: String, patience: Duration, 
     loop {
         let Err(error) = listen(application, &channel, patience, wakeup, &mut listening).await;
         if std::mem::take(&mut listening) {
-            tracing::warn!(name: "outbox.listen_failed", %error, "not listening for notifications; polling meanwhile");
+            tracing::warn!(name: "outbox.listen_failed", %error, "outbox.listen_failed: not listening for notifications; polling meanwhile");
         }
         sleep(Duration::from_millis(500)).await;
     }

@@ -81,7 +81,7 @@ CREATE TABLE IF NOT EXISTS @letters (
 );
 CREATE INDEX IF NOT EXISTS @base_dead_letters_position ON @letters (position, subscriber) WHERE position <> 0;
 
--- Completions of transactional handlers.
+-- Completions of transactional handlers, and discards of dead letters.
 CREATE TABLE IF NOT EXISTS @marks (
     position bigint NOT NULL,
     handler  text COLLATE "C" NOT NULL,

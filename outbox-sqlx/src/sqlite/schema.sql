@@ -86,7 +86,7 @@ CREATE TABLE IF NOT EXISTS @letters (
 );
 CREATE INDEX IF NOT EXISTS @base_dead_letters_position ON @letters (position, subscriber);
 
--- Completions of transactional handlers.
+-- Completions of transactional handlers, and discards of dead letters.
 CREATE TABLE IF NOT EXISTS @marks (
     position INTEGER NOT NULL,
     handler  TEXT NOT NULL,

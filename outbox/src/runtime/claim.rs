@@ -306,14 +306,14 @@ impl Worker {
 
     pub fn saw_success(&self) {
         if self.state.lock().breaker.success() {
-            tracing::info!(name: "outbox.resumed", subscriber = &*self.name, "the destination is back");
+            tracing::info!(name: "outbox.resumed", subscriber = &*self.name, "outbox.resumed: the destination is back");
             self.lanes_due();
         }
     }
 
     pub fn saw_unavailable(&self, lane: i64) {
         if self.state.lock().breaker.unavailable(lane, |probes| self.settings.retry.stall(Uuid::now_v7(), probes)) {
-            tracing::warn!(name: "outbox.paused", subscriber = &*self.name, "the destination is down; pausing and probing");
+            tracing::warn!(name: "outbox.paused", subscriber = &*self.name, "outbox.paused: the destination is down; pausing and probing");
             self.changed.notify_one();
         }
     }

@@ -125,10 +125,10 @@ impl Program {
         for (subscriber, bindings) in &self.manifest.subscribers {
             let handlers: Vec<_> = bindings.iter().map(|one| format!("{}({})", one.handler, one.takes)).collect();
             let (handlers, runs_here) = (handlers.join(", "), self.manifest.selects(subscriber));
-            tracing::info!(name: "outbox.registered", subscriber, handlers, runs_here, "subscriber registered");
+            tracing::info!(name: "outbox.registered", subscriber, handlers, runs_here, "outbox.registered: subscriber registered");
         }
         if self.manifest.subscribers.is_empty() && !self.manifest.captured {
-            tracing::warn!(name: "outbox.no_subscribers", "no handlers or publishers: is `use that_crate as _;` missing?");
+            tracing::warn!(name: "outbox.no_subscribers", "outbox.no_subscribers: no handlers or publishers: is `use that_crate as _;` missing?");
         }
     }
 }

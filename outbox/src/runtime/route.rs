@@ -108,7 +108,7 @@ impl Router {
         // A producer can invent any number of names.
         for event in routed.untaken.into_iter().take(1000_usize.saturating_sub(self.untaken.len())) {
             if self.untaken.insert(event.clone()) {
-                tracing::warn!(name: "outbox.waiting", event, "nobody takes this event; it waits for a handler or a publisher");
+                tracing::warn!(name: "outbox.waiting", event, "outbox.waiting: nobody takes this event; it waits for a handler or, if it has a topic, a publisher");
             }
         }
         let (workers, mut claims) = (self.workers(), routed.claims);

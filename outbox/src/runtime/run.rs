@@ -353,7 +353,7 @@ impl Run<'_> {
         let attempt = self.progress().attempts + 1;
         for setback in setbacks.iter().filter(|setback| setback.kind.is_some()) {
             let Setback { handler, kind, error } = setback;
-            tracing::warn!(name: "outbox.attempt_failed", subscriber, handler, %id, event, key, attempt, error, "an attempt failed");
+            tracing::warn!(name: "outbox.attempt_failed", subscriber, handler, %id, event, key, attempt, error, "outbox.attempt_failed: an attempt failed");
             if *kind == Some(FailureKind::Unavailable) {
                 worker.saw_unavailable(self.lane.id.lane);
             }
@@ -371,7 +371,7 @@ impl Run<'_> {
                 Err(Halt(delay, Some(Box::new(Trouble { state, position, handler, attempts, error }))))
             }
             (Verdict::Dead { handler, error }, attempts) => {
-                tracing::error!(name: "outbox.dead_letter", subscriber, handler, %id, event, key, attempts, error, "gave up on a message");
+                tracing::error!(name: "outbox.dead_letter", subscriber, handler, %id, event, key, attempts, error, "outbox.dead_letter: gave up on a message");
                 worker.metrics.dead_lettered.increment(1);
                 let progress = Progress { done: std::mem::take(&mut progress.done), ..Progress::default() };
                 Ok(Some(Letter { position, name: event.into(), handler, error, attempts, progress, replaying: false }))

@@ -124,5 +124,5 @@ pub async fn write_alone(shared: &Shared, settlement: &mut Settlement) -> Option
 fn lost(settlement: &Settlement) {
     let subscriber = &*settlement.id.subscriber;
     metrics::lease_lost(subscriber);
-    tracing::warn!(name: "outbox.lease_lost", subscriber, lane = settlement.id.lane, "a lease was lost; its work may be repeated");
+    tracing::warn!(name: "outbox.lease_lost", subscriber, lane = settlement.id.lane, "outbox.lease_lost: a lease was lost; its work may be repeated");
 }

@@ -133,9 +133,9 @@ impl Shared {
     pub fn report(&self, operation: &'static str, error: &Error) {
         metrics::database_error(operation);
         if matches!(operation, "look" | "load" | "status") {
-            tracing::warn!(name: "outbox.read_failed", operation, %error, "a read failed and will be repeated");
+            tracing::warn!(name: "outbox.read_failed", operation, %error, "outbox.read_failed: a read failed and will be repeated");
         } else {
-            tracing::warn!(name: "outbox.write_failed", operation, %error, "a write failed and will be repeated");
+            tracing::warn!(name: "outbox.write_failed", operation, %error, "outbox.write_failed: a write failed and will be repeated");
         }
     }
 
@@ -152,7 +152,7 @@ impl Shared {
 
     /// Stops the relay for a reason that waiting will not mend.
     pub fn fail(&self, error: Error) {
-        tracing::error!(name: "outbox.stopped", %error, "the relay is stopping");
+        tracing::error!(name: "outbox.stopped", %error, "outbox.stopped: the relay is stopping");
         self.fatal.lock().get_or_insert(error);
         self.stop.cancel();
     }
