@@ -46,8 +46,8 @@ impl Relay {
             conn.execute(packs.unpack(&self.db, in_the_way)).await?;
             let fits = |one: &Extension| one.lease.is_some() && packing.contains_key(&one.id.subscriber);
             let candidates = extensions.iter().filter(|one| fits(one)).map(|one| &one.id).collect();
-            let existing = lanes::existing(conn, candidates).await?;
-            let new = extensions.extract_if(.., |one| fits(one) && !existing.contains(&one.id));
+            let existing = lanes::find(conn, candidates, Lock::None).await?;
+            let new = extensions.extract_if(.., |one| fits(one) && !existing.contains_key(&one.id));
             routed.claims.extend(new.filter_map(|one| claim(one, packs::token(token), until)));
             routed.claims.iter().for_each(|claim| packs.add(&claim.lane));
             after.packed = !packs.is_empty();

@@ -18,7 +18,7 @@ impl Relay {
         let mut conn = self.db.begin().await?;
         let packed = settlements.iter().filter(|one| packs::may_hold(one.token)).map(|one| one.id.subscriber.clone());
         let mut packs = Packs::read(&mut conn, packed.collect(), Lock::Wait).await?;
-        let unpacked = settlements.iter().map(|one| &one.id).filter(|id| packs.get(id).is_none());
+        let unpacked = settlements.iter().map(|one| &one.id).filter(|id| !packs.contains(id));
         let mut rows = lanes::find(&mut conn, unpacked.collect(), Lock::Wait).await?;
         let (now, _) = state::clock(&mut conn).await?;
         let (mut recorded, mut updated, mut deleted) = (Vec::new(), Vec::new(), Vec::new());

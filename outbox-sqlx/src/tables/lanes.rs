@@ -1,7 +1,4 @@
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use outbox::store::{Lane, LaneId};
 
@@ -44,12 +41,6 @@ pub async fn find(conn: &mut Conn, mut ids: Vec<&LaneId>, lock: Lock) -> Result<
     ids.dedup();
     let query = Query::new(conn.db.dialect.probe("@lanes", COLUMNS, ON_KEY, lock)).batch(keys(ids.into_iter()));
     Ok(conn.fetch(query, read).await?.into_iter().map(|lane| (lane.id.clone(), lane)).collect())
-}
-
-/// Those that have a row.
-pub async fn existing(conn: &mut Conn, ids: Vec<&LaneId>) -> Result<HashSet<LaneId>> {
-    let query = Query::new(conn.db.dialect.probe("@lanes", "t.lane, t.subscriber", ON_KEY, Lock::None));
-    Ok(conn.fetch(query.batch(keys(ids.into_iter())), read_id).await?.into_iter().collect())
 }
 
 /// Writes whole rows, which must be locked or new.

@@ -69,6 +69,10 @@ impl Packs {
         Some(pack.lane(id.clone(), *pack.lanes.get(&id.lane)?))
     }
 
+    pub fn contains(&self, id: &LaneId) -> bool {
+        self.0.get(&id.subscriber).is_some_and(|pack| pack.lanes.contains_key(&id.lane))
+    }
+
     /// How many lanes a subscriber's pack holds.
     pub fn size(&self, subscriber: &str) -> usize {
         self.0.get(subscriber).map_or(0, |pack| pack.lanes.len())
