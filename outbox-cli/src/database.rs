@@ -43,8 +43,8 @@ macro_rules! with_outbox {
 }
 
 impl Options {
-    pub fn migration_sql(&self) -> Result<String> {
-        Ok(with_outbox!(self.outbox(true)?, outbox => outbox.migration_sql()))
+    pub fn migration_sql(&self, after: usize) -> Result<String> {
+        Ok(with_outbox!(self.outbox(true)?, outbox => outbox.migration_sql_after(after)))
     }
 
     pub async fn migrate(&self) -> Result<()> {
@@ -57,17 +57,21 @@ impl Options {
         Ok(admin)
     }
 
-    pub async fn start(&self, config: Config) -> Result<Relay> {
-        with_outbox!(self.outbox(false)?, outbox => Ok(outbox::runtime::start(reachable(outbox).await?, config).await?))
+    pub async fn start(&self, config: Config, max_payload: Option<usize>) -> Result<Relay> {
+        with_outbox!(self.outbox(false)?, outbox => {
+            let outbox = max_payload.into_iter().fold(reachable(outbox).await?, Outbox::max_payload);
+            Ok(outbox::runtime::start(outbox, config).await?)
+        })
     }
 
     /// Does not connect.
     fn outbox(&self, may_create: bool) -> Result<AnyOutbox> {
         let url = self.database_url.as_deref().map(crate::input::url).filter(|url| !url.is_empty());
         let url = url.with_context(|| format!("give --database-url or set DATABASE_URL, as in {EXAMPLES}"))?;
+        crate::urls::check_database(&url)?;
         let invalid = |_| {
             anyhow!(
-                "the database's URL is not valid: write it like {EXAMPLES}, percent-encoding any signs in the password"
+                "the database's URL is not valid: write it like {EXAMPLES}, percent-encoding any special characters in the password"
             )
         };
         Ok(match url.split(':').next().unwrap_or_default() {

@@ -7,11 +7,12 @@ mod monitoring;
 mod output;
 mod selection;
 mod serve;
+mod urls;
 
 use std::{io::ErrorKind, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
-use commands::{dashboard, dead_letters, lanes, prune, relay, show, status, subscribers, waiting};
+use commands::{dashboard, dead_letters, lanes, prune, relay, retention, show, status, subscribers, waiting};
 use output::Output;
 
 /// Operates a transactional outbox on PostgreSQL, MySQL, MariaDB or SQLite.
@@ -28,11 +29,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Create or upgrade the tables
+    /// Create, upgrade or repair the tables
     Migrate {
         /// Print the SQL instead; of the URL, only the scheme is needed
         #[arg(long)]
         print: bool,
+        /// Print only what tables of this version lack
+        #[arg(long, requires = "print", value_parser = input::trimmed::<usize>, value_name = "VERSION")]
+        after: Option<usize>,
     },
     /// Show the backlog, the lag and the dead letters of each subscriber
     Status(status::Status),
@@ -48,6 +52,8 @@ enum Command {
     Subscribers(subscribers::Subscribers),
     /// Remove delivered messages now; relays do this by themselves
     Prune(prune::Prune),
+    /// Show or set how long delivered messages are kept
+    Retention(retention::Retention),
     /// Serve the dashboard
     Dashboard(dashboard::Dashboard),
     /// Publish the integration events to a broker
@@ -85,8 +91,8 @@ async fn main() -> ExitCode {
 
 async fn run(Cli { command, database, output }: Cli) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Migrate { print: true } => output::print(database.migration_sql()?),
-        Command::Migrate { print: false } => {
+        Command::Migrate { print: true, after } => output::print(database.migration_sql(after.unwrap_or(0))?),
+        Command::Migrate { print: false, .. } => {
             database.migrate().await?;
             output.either(&serde_json::json!({ "migrated": true }), || "The outbox's tables are ready.".into())
         }
@@ -97,6 +103,7 @@ async fn run(Cli { command, database, output }: Cli) -> anyhow::Result<ExitCode>
         Command::Waiting(command) => command.run(&database.admin().await?, output).await,
         Command::Subscribers(command) => command.run(&database.admin().await?, output).await,
         Command::Prune(command) => command.run(&database.admin().await?, output).await,
+        Command::Retention(command) => command.run(&database.admin().await?, output).await,
         Command::Dashboard(command) => command.run(&database).await,
         Command::Relay(command) => command.run(&database).await,
         Command::Completions { shell } => {

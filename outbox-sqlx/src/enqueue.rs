@@ -1,79 +1,48 @@
 //! Enqueue: the insert into `outbox`, and the wake-up that goes with it.
 
-use std::{
-    sync::{Arc, Weak},
-    time::{Duration, Instant},
+use outbox::store::{Draft, Flags, Wakeup, fitting, micros};
+
+use crate::{
+    options::Notifier,
+    sql::{Batch, Column, Db, Executor, Planning, Query, Result},
 };
 
-use outbox::store::{Draft, Flags, Wakeup, micros};
-use parking_lot::Mutex;
-
-use crate::sql::{Batch, Column, Db, Executor, Query, Result};
-
-/// Transactions that notify commit one at a time, so few may. A relay that was notified looks again within this time.
-const BETWEEN_NOTIFICATIONS: Duration = Duration::from_millis(5);
 /// A statement stays within the databases' limits on parameters and packets.
 const MOST_ROWS: usize = 2000;
 const MOST_BYTES: usize = 8 << 20;
 
-/// Wakes relays: those started from this outbox directly, and others through the database.
-#[derive(Default)]
-pub struct Bell {
-    local: Mutex<Vec<Weak<Wakeup>>>,
-    notified: Mutex<Option<Instant>>,
-}
-
-impl Bell {
-    pub fn subscribe(&self) -> Arc<Wakeup> {
-        let wakeup = Arc::default();
-        self.local.lock().push(Arc::downgrade(&wakeup));
-        wakeup
-    }
-
-    pub fn ring(&self, how: fn(&Wakeup)) {
-        self.local.lock().retain(|wakeup| wakeup.upgrade().map(|wakeup| how(&wakeup)).is_some());
-    }
-
-    /// The SQL call that notifies other processes, unless one was made just now.
-    pub fn notification(&self, db: &Db) -> Option<&'static str> {
-        let (call, mut last) = (db.dialect.notification()?, self.notified.lock());
-        last.is_none_or(|last| last.elapsed() >= BETWEEN_NOTIFICATIONS).then(|| {
-            *last = Some(Instant::now());
-            call
-        })
-    }
-}
-
-pub async fn insert(executor: &mut Executor<'_>, bell: &Bell, mut drafts: &[Draft]) -> Result<()> {
+pub async fn insert(executor: &mut Executor<'_>, notifier: &Notifier, mut drafts: &[Draft]) -> Result<()> {
     let db = executor.db;
+    let most_rows = if db.can().chains_writes { usize::MAX } else { MOST_ROWS };
     while !drafts.is_empty() {
-        let (mut bytes, most_rows) = (0, if db.dialect.combines() { usize::MAX } else { MOST_ROWS });
-        let fitting = drafts.iter().take(most_rows).take_while(|draft| {
-            bytes +=
-                draft.payload.len() + draft.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
-            bytes <= MOST_BYTES
-        });
-        let (chunk, rest) = drafts.split_at(fitting.count().max(1));
-        let notification = bell.notification(db);
+        let (chunk, rest) = drafts.split_at(fitting(drafts.iter().take(most_rows).map(Draft::bytes), MOST_BYTES));
+        let notification = notifier.notification(db);
         executor.execute(statement(db, rows(chunk), notification)).await?;
-        bell.ring(if notification.is_some() { Wakeup::announce } else { Wakeup::soon });
+        notifier.wake_local(if notification.is_some() { Wakeup::committing } else { Wakeup::poll_soon });
         drafts = rest;
     }
     Ok(())
 }
 
+fn flags(draft: &Draft) -> Flags {
+    // A received event with an empty key is from a sender that had no other way to say "none".
+    let has_empty_key = draft.key.as_deref() == Some("") && draft.source.is_none();
+    Flags { optional: draft.optional, has_empty_key, ..Flags::default() }
+}
+
 fn rows(drafts: &[Draft]) -> Batch {
     let json: Vec<_> = drafts.iter().map(Draft::json).collect();
     let raw = || drafts.iter().zip(&json).map(|(draft, json)| json.is_none().then_some(draft));
-    let headers = |draft: &Draft| serde_json::to_string(&draft.headers).ok().filter(|_| !draft.headers.is_empty());
-    let flags = |draft: &Draft| i64::from(Flags { optional: draft.optional, ..Flags::default() });
+    let headers =
+        |draft: &Draft| if draft.headers.is_empty() { None } else { serde_json::to_string(&draft.headers).ok() };
     let mut batch = Batch::default()
         .text("id", drafts.iter().map(|draft| draft.id.to_string()))
         .text("event_type", drafts.iter().map(|draft| draft.name.to_string()))
         .text("aggregate_id", drafts.iter().map(|draft| draft.key.clone()))
         .text("payload", json.iter().map(|json| json.map(String::from)));
     // A message does not pay for the columns that it leaves at their defaults.
-    if drafts.iter().any(|draft| draft.topic.is_some() || draft.optional || !draft.headers.is_empty()) {
+    if drafts.iter().any(|draft| draft.topic.is_some() || flags(draft) != Flags::default() || !draft.headers.is_empty())
+    {
         batch = batch
             .text("topic", drafts.iter().map(|draft| draft.topic.map(String::from)))
             .text("headers", drafts.iter().map(headers))
@@ -93,25 +62,31 @@ fn statement(db: &Db, batch: Batch, notification: Option<&str>) -> Query {
     let (names, count) = (batch.names(), batch.rows);
     let row = |value: &mut dyn FnMut(&str) -> String| {
         let convert = |&name: &&str| match name {
-            "id" => db.dialect.cast(&value(name), "uuid"),
-            "headers" | "payload" => db.dialect.cast(&value(name), "json"),
-            "deliver_at" => db.dialect.later(None, &value(name)),
+            "id" => format!("@uuid({})", value(name)),
+            "headers" | "payload" => format!("@json({})", value(name)),
+            "deliver_at" => format!("@later(@present_time, {})", value(name)),
             _ => value(name),
         };
         names.iter().map(convert).collect::<Vec<_>>().join(", ")
     };
     let into = format!("INSERT INTO @outbox ({})", names.join(", "));
     let notify = notification.map(|call| format!(" RETURNING {call}")).unwrap_or_default();
-    if count > 1 && db.dialect.combines() {
+    if count > 1 && db.can().chains_writes {
         let row = row(&mut |name| format!("b.{name}"));
-        return Query::new(format!("{into} SELECT {row} FROM @batch{notify}")).batch(batch).prepared(true);
+        return Query::new("enqueue", format!("{into} SELECT {row} FROM @batch{notify}"))
+            .batch(batch)
+            .planning(Planning::Kept);
     }
     // Values are bound column by column.
-    let values = (1..=count).map(|first| {
+    let rows = (1..=count).map(|first| {
         let mut numbers = (first..).step_by(count);
         row(&mut |_| format!("${}", numbers.next().unwrap_or_default()))
     });
-    Query::new(format!("{into} VALUES ({}){notify}", values.collect::<Vec<_>>().join("), (")))
-        .bind_all(batch.columns.into_iter().flat_map(|(_, column)| Column::into_values(column)))
-        .prepared(count <= 4)
+    let sql = format!("{into} VALUES ({}){notify}", rows.collect::<Vec<_>>().join("), ("));
+    let column_values = |(name, column): (&str, Column)| match name {
+        "id" => column.into_values(),
+        _ => column.into_values().into_iter().map(|value| db.dialect.for_any_connection(value)).collect(),
+    };
+    let query = Query::new("enqueue", sql).bind_all(batch.columns.into_iter().flat_map(column_values));
+    query.planning(if count <= 4 { Planning::Kept } else { Planning::Once })
 }

@@ -4,18 +4,17 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 
 use outbox::{
     Emit, Error, Events, Headers, Incoming, Receipt,
-    store::{Session, Store, Timing, Wakeup},
+    store::{FastPaths, Session, Store, Timing, Wakeup},
 };
 use sqlx::{Pool, Transaction};
 use uuid::Uuid;
 
 use crate::{
-    Backend,
     admin::Admin,
-    enqueue::{self, Bell},
-    migrate, receive,
-    relay::RelaySession,
-    sql::{Db, Result},
+    enqueue, migrate,
+    options::Options,
+    receive, relay,
+    sql::{Backend, Db, Result},
 };
 
 /// An outbox in the application's database. Cheap to clone; make one, and share it.
@@ -47,19 +46,10 @@ pub struct Outbox<DB: Backend> {
     headers: Arc<Headers>,
 }
 
-#[derive(Clone)]
-pub(crate) struct Options {
-    pub max_payload: usize,
-    pub inbox_retention: Duration,
-    pub bell: Arc<Bell>,
-}
-
 impl<DB: Backend> Outbox<DB> {
     /// An outbox on the application's pool, in the table `outbox` and those that start with `outbox_`.
     pub fn new(pool: Pool<DB>) -> Self {
-        let options =
-            Options { max_payload: 1 << 20, inbox_retention: Duration::from_secs(7 * 24 * 3600), bell: Arc::default() };
-        Self { admin: Admin { db: Db::new(pool.clone()), options }, pool, headers: Arc::default() }
+        Self { admin: Admin { db: Db::new(pool.clone()), options: Options::default() }, pool, headers: Arc::default() }
     }
 
     /// Puts a prefix before every table's name, so that two outboxes can share a database: `"billing"` gives
@@ -70,13 +60,16 @@ impl<DB: Backend> Outbox<DB> {
 
     /// Keeps the tables in this schema (on MySQL, this database), which `migrate` creates. SQLite has none.
     pub fn with_schema(mut self, schema: &str) -> Result<Self> {
-        if DB::DIALECT.has_one_writer() {
+        if self.admin.db.can().has_one_writer {
             return Err(Error::Invalid("SQLite has no schemas: use a table prefix".into()));
         }
         Arc::make_mut(&mut self.admin.db.names).set_schema(schema).map(|()| self)
     }
 
     /// The largest payload, in bytes, that can be enqueued, returned by a handler, or received. Default: 1 MiB.
+    ///
+    /// A relay delivers what other producers stored up to 16 MiB, or up to this limit if that is higher. A larger message
+    /// becomes a dead letter without being read.
     #[must_use]
     pub fn max_payload(mut self, bytes: usize) -> Self {
         self.admin.options.max_payload = bytes;
@@ -98,6 +91,14 @@ impl<DB: Backend> Outbox<DB> {
         Self { headers: Arc::new(headers), ..self.clone() }
     }
 
+    /// For the toolkit's own tests: which shortcuts its relays take, and where they count them.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_fast_paths(mut self, fast_paths: Arc<FastPaths>) -> Self {
+        self.admin.options.fast_paths = fast_paths;
+        self
+    }
+
     /// The application's pool.
     pub fn pool(&self) -> &Pool<DB> {
         &self.pool
@@ -111,7 +112,7 @@ impl<DB: Backend> Outbox<DB> {
     pub async fn enqueue(&self, tx: &mut Transaction<'_, DB>, events: impl Emit) -> Result<Vec<Uuid>> {
         let Admin { db, options } = &self.admin;
         let drafts = Events::from_iter([events]).into_drafts(&self.headers, options.max_payload)?;
-        let inserted = enqueue::insert(&mut db.on(DB::raw(tx)), &options.bell, &drafts).await;
+        let inserted = enqueue::insert(&mut db.on(DB::raw(tx)), &options.notifier, &drafts).await;
         inserted.map_err(|error| migrate::explain(db, error))?;
         Ok(drafts.into_iter().map(|draft| draft.id).collect())
     }
@@ -139,11 +140,11 @@ impl<DB: Backend> Outbox<DB> {
         self.enqueue(&mut tx, &*events).await?;
         // PostgreSQL answers "ok" to the commit of a failed transaction. An insert would have noticed.
         if events.is_empty() {
-            self.admin.db.on(DB::raw(&mut tx)).script("SELECT 1".into()).await?;
+            self.admin.db.on(DB::raw(&mut tx)).script("check the transaction", "SELECT 1").await?;
         }
         tx.commit().await.map_err(Error::database)?;
         events.clear();
-        self.admin.options.bell.ring(Wakeup::now);
+        self.admin.options.notifier.wake_local(Wakeup::committed);
         Ok(())
     }
 
@@ -162,7 +163,7 @@ impl<DB: Backend> Outbox<DB> {
     /// # Ok(()) }
     /// ```
     pub async fn receive(&self, incoming: Incoming) -> Result<Receipt> {
-        self.receive_all([incoming]).await?.pop().ok_or_else(|| Error::database("no receipt"))
+        self.receive_all([incoming]).await?.pop().ok_or_else(|| Error::internal("no receipt"))
     }
 
     /// As [`receive`](Self::receive), for many, in this order and in one transaction. If one is invalid, none is stored.
@@ -172,21 +173,41 @@ impl<DB: Backend> Outbox<DB> {
         receive::receive(db, options, &messages).await.map_err(|error| migrate::explain(db, error))
     }
 
-    /// Creates or upgrades the tables. Many processes may call it at once. It keeps its own record of versions, apart
-    /// from the application's migrations, and needs no right to run DDL once the schema is current.
+    /// Creates or upgrades the tables, and repairs their counters after a partial restore. Many processes may call it at
+    /// once. It keeps its own record of versions, apart from the application's migrations, and needs no right to run DDL
+    /// once the schema is current.
     pub async fn migrate(&self) -> Result<()> {
         migrate::migrate(&self.admin.db).await
     }
 
     /// What [`migrate`](Self::migrate) runs, for a migration tool of your own. It can be run more than once.
     pub fn migration_sql(&self) -> String {
-        migrate::script(&self.admin.db)
+        self.migration_sql_after(0)
+    }
+
+    /// As [`migration_sql`](Self::migration_sql), for tables that are at this version already.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let outbox = outbox_sqlx::Outbox::new(sqlx::SqlitePool::connect("sqlite::memory:").await?);
+    /// assert!(outbox.migration_sql_after(1).starts_with("-- Version 2"));
+    /// # Ok(()) }
+    /// ```
+    pub fn migration_sql_after(&self, version: usize) -> String {
+        // The scripts have no values, and the tests render each of them.
+        migrate::script(&self.admin.db, version).unwrap_or_else(|error| format!("{error}"))
     }
 }
 
 impl<DB: Backend> Store for Outbox<DB> {
-    fn open(&self, relay: Uuid, timing: Timing) -> Arc<dyn Session> {
-        Arc::new(RelaySession::new(self.pool.clone(), &self.admin, relay, timing))
+    fn open(&self, relay: Uuid, timing: Timing) -> Session {
+        relay::open(&self.pool, &self.admin.db, &self.admin.options, relay, timing)
+    }
+}
+
+impl<DB: Backend> From<Outbox<DB>> for Admin {
+    fn from(outbox: Outbox<DB>) -> Self {
+        outbox.admin
     }
 }
 

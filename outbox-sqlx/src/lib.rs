@@ -9,8 +9,10 @@ pub mod admin;
 mod enqueue;
 mod handle;
 mod migrate;
+mod options;
 mod receive;
 mod relay;
+mod repair;
 mod sql;
 mod tables;
 
@@ -18,6 +20,8 @@ mod tables;
 mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(any(feature = "mysql", feature = "sqlite"))]
+mod runs;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 

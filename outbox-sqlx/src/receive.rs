@@ -2,19 +2,32 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use async_trait::async_trait;
 use outbox::{
-    Incoming, Receipt,
-    store::{Draft, Wakeup, micros},
+    ErrorKind, Incoming, Receipt,
+    store::{Draft, Receiving, Token, Wakeup},
 };
 use uuid::Uuid;
 
 use crate::{
     enqueue,
-    handle::Options,
-    relay::random,
-    sql::{Batch, Conn, Db, Lock, Query, Result, is_deadlock},
+    options::Options,
+    sql::{Batch, Conn, Db, ProducerText, Query, Result, row},
     tables::state,
 };
+
+/// The inbox on a relay's own connections.
+pub struct RelayInbox {
+    pub db: Db,
+    pub options: Options,
+}
+
+#[async_trait]
+impl Receiving for RelayInbox {
+    async fn receive(&self, messages: &[Incoming]) -> Result<Vec<Receipt>> {
+        receive(&self.db, &self.options, messages).await
+    }
+}
 
 pub async fn receive(db: &Db, options: &Options, messages: &[Incoming]) -> Result<Vec<Receipt>> {
     let drafts = messages.iter().map(|message| message.draft(options.max_payload)).collect::<Result<Vec<_>>>()?;
@@ -25,7 +38,7 @@ pub async fn receive(db: &Db, options: &Options, messages: &[Incoming]) -> Resul
         tries += 1;
         match store(db, options, &ids, &drafts).await {
             // MySQL deadlocks those who waited for a copy that was then rolled back.
-            Err(error) if is_deadlock(&error) && tries < 10 => {}
+            Err(error) if error.kind() == ErrorKind::Conflict && tries < 10 && !db.can().has_one_writer => {}
             outcome => return outcome,
         }
     }
@@ -36,16 +49,16 @@ async fn store(db: &Db, options: &Options, ids: &[String], drafts: &[Draft]) -> 
         return Ok(Vec::new());
     }
     let mut conn = db.begin().await?;
-    let (token, expires_at) = (random(), state::clock(&mut conn).await?.0 + micros(options.inbox_retention));
+    let token = Token::ordinary();
+    let expires_at = state::clock(&mut conn).await?.now + options.inbox_retention;
     // In one order, so that overlapping batches wait for each other and do not deadlock.
     let sorted: BTreeSet<_> = ids.iter().collect();
     let keys = Batch::default().text("id", sorted.iter().copied().cloned());
     let rows =
         keys.clone().int("expires_at", sorted.iter().map(|_| expires_at)).int("token", sorted.iter().map(|_| token));
-    conn.execute(db.upsert("@inbox", "id", rows, &[], &[])).await?;
-    let ours = db.dialect.probe("@inbox", "t.id", "t.id = b.id AND t.token = $1", Lock::None);
-    let mut new: HashSet<_> =
-        conn.fetch(Query::new(ours).bind(token).batch(keys), |row| row.text()).await?.into_iter().collect();
+    conn.execute(Query::upsert("remember inbox ids", "@inbox", rows, "@on_conflict_ignore(@inbox, id)")).await?;
+    let ours = Query::new("find the new inbox ids", "SELECT t.id FROM @lookup(@inbox, t.id = b.id AND t.token = $1)");
+    let mut new: HashSet<String> = conn.fetch_values(ours.bind(token).batch(keys)).await?.into_iter().collect();
     let published = published(&mut conn, drafts).await?;
 
     let (mut receipts, mut accepted) = (Vec::new(), Vec::new());
@@ -54,32 +67,37 @@ async fn store(db: &Db, options: &Options, ids: &[String], drafts: &[Draft]) -> 
         receipts.push(if is_new { Receipt::Accepted } else { Receipt::Duplicate });
         accepted.extend(is_new.then(|| draft.clone()));
     }
-    enqueue::insert(&mut conn.executor()?, &options.bell, &accepted).await?;
+    enqueue::insert(&mut conn.executor()?, &options.notifier, &accepted).await?;
     conn.commit().await?;
-    options.bell.ring(Wakeup::now);
+    options.notifier.wake_local(Wakeup::committed);
     Ok(receipts)
+}
+
+row! {
+    struct Published {
+        id: Uuid = "t.id",
+        name: Option<ProducerText> = "t.event_type",
+    }
 }
 
 /// Those that this outbox published itself, and so has given to its handlers already.
 async fn published(conn: &mut Conn, drafts: &[Draft]) -> Result<HashSet<(Uuid, String)>> {
-    let (dialect, mut published) = (conn.db.dialect, HashSet::new());
-    let ids = Batch::default().text("sent", drafts.iter().map(|draft| draft.id.to_string()));
-    let id = dialect.cast("b.sent", "uuid");
-    let routed = format!(
-        "SELECT b.sent, (SELECT event_type FROM @messages t {} WHERE t.id = {id} AND t.topic IS NOT NULL LIMIT 1) FROM @batch",
-        dialect.hint("id")
-    );
     // Capture can bring a message back before it is routed. That table is read first, as messages move from it.
-    let unrouted = dialect.is_captured().map(|captured| {
-        format!(
-            "SELECT id, event_type FROM @outbox WHERE {captured} AND deliver_at IS NULL AND seq > 0
-               AND topic IS NOT NULL AND id IN (SELECT {id} FROM @batch)"
-        )
-    });
-    for sql in unrouted.into_iter().chain([routed]) {
-        let found =
-            conn.fetch(Query::new(sql).batch(ids.clone()), |row| Ok(Some(row.uuid()?).zip(row.maybe_text()?))).await?;
-        published.extend(found.into_iter().flatten());
+    let unrouted = Query::new(
+        "find unrouted messages by id",
+        "SELECT @columns FROM @outbox t WHERE @is_captured AND deliver_at IS NULL AND seq > 0 AND topic IS NOT NULL
+         AND id IN (SELECT @uuid(b.sent) FROM @batch)",
+    );
+    let routed = Query::new(
+        "find routed messages by id",
+        "SELECT @columns FROM (SELECT b.sent AS id, (SELECT event_type FROM @messages m @index(id)
+             WHERE m.id = @uuid(b.sent) AND m.topic IS NOT NULL LIMIT 1) AS event_type FROM @batch) t",
+    );
+    let ids = Batch::default().text("sent", drafts.iter().map(|draft| draft.id.to_string()));
+    let mut published = HashSet::new();
+    for query in conn.db.can().may_be_captured.then_some(unrouted).into_iter().chain([routed]) {
+        let found = conn.fetch::<Published>(query.batch(ids.clone())).await?;
+        published.extend(found.into_iter().filter_map(|row| Some((row.id, row.name?.text))));
     }
     Ok(published)
 }

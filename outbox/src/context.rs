@@ -1,5 +1,5 @@
 use std::{
-    any::{Any, TypeId},
+    any::{Any, TypeId, type_name},
     collections::HashMap,
     sync::Arc,
     time::SystemTime,
@@ -15,9 +15,9 @@ use crate::{Headers, Message};
 /// ```
 /// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
 /// # #[event(name = "orders.placed.v1")]
-/// # struct Placed;
+/// # struct HandlerContextd;
 /// #[outbox::handler]
-/// async fn charge(_: &Placed, ctx: &outbox::Context) -> Result<(), outbox::Failure> {
+/// async fn charge(_: &HandlerContextd, ctx: &outbox::Context) -> Result<(), outbox::Failure> {
 ///     println!("idempotency key {}, attempt {}", ctx.message_id(), ctx.attempt());
 ///     Ok(())
 /// }
@@ -26,14 +26,14 @@ use crate::{Headers, Message};
 pub struct Context {
     pub(crate) message: Arc<Message>,
     pub(crate) attempt: u32,
-    pub(crate) place: Arc<Place>,
+    pub(crate) handler: Arc<HandlerContext>,
 }
 
 /// The part of a context that is the same for every message.
 #[derive(Debug)]
-pub(crate) struct Place {
+pub(crate) struct HandlerContext {
     pub subscriber: String,
-    pub handler: String,
+    pub name: String,
     pub shutdown: CancellationToken,
 }
 
@@ -70,22 +70,22 @@ impl Context {
 
     /// The name of the handler's subscriber.
     pub fn subscriber(&self) -> &str {
-        &self.place.subscriber
+        &self.handler.subscriber
     }
 
     /// The handler's name; `publish` for a publisher.
     pub fn handler(&self) -> &str {
-        &self.place.handler
+        &self.handler.name
     }
 
     /// Whether the relay is shutting down. A handler that then returns an error is charged no attempt.
     pub fn is_shutting_down(&self) -> bool {
-        self.place.shutdown.is_cancelled()
+        self.handler.shutdown.is_cancelled()
     }
 
     /// Resolves when the relay starts to shut down.
     pub async fn shutting_down(&self) {
-        self.place.shutdown.cancelled().await;
+        self.handler.shutdown.cancelled().await;
     }
 }
 
@@ -94,12 +94,12 @@ impl Context {
 /// ```
 /// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
 /// # #[event(name = "orders.placed.v1")]
-/// # struct Placed;
+/// # struct HandlerContextd;
 /// #[derive(Clone)]
 /// struct Mailer;
 ///
 /// #[outbox::handler]
-/// async fn mail(_: &Placed, outbox::State(_mailer): outbox::State<Mailer>) -> Result<(), outbox::Failure> {
+/// async fn mail(_: &HandlerContextd, outbox::State(_mailer): outbox::State<Mailer>) -> Result<(), outbox::Failure> {
 ///     Ok(())
 /// }
 /// let config = outbox::runtime::Config::default().state(Mailer);
@@ -118,3 +118,17 @@ impl<T> std::ops::Deref for State<T> {
 /// The values behind [`State`], by type.
 #[derive(Clone, Default)]
 pub struct States(pub(crate) HashMap<TypeId, Arc<dyn Any + Send + Sync>>);
+
+/// A type as a value, so that `start` can check what a handler takes.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy)]
+pub struct TypeTag {
+    pub id: TypeId,
+    pub name: &'static str,
+}
+
+impl TypeTag {
+    pub fn of<T: 'static>() -> Self {
+        Self { id: TypeId::of::<T>(), name: type_name::<T>() }
+    }
+}

@@ -10,7 +10,7 @@ use crate::BoxError;
 /// use outbox::{Failure, FailureKind, ResultExt};
 ///
 /// fn amount(text: &str) -> Result<u32, Failure> {
-///     text.parse().permanent() // trying again will not mend it
+///     text.parse().permanent() // trying again will not fix it
 /// }
 /// assert_eq!(amount("many").unwrap_err().kind(), FailureKind::Permanent);
 /// ```
@@ -25,8 +25,10 @@ pub struct Failure {
 pub enum FailureKind {
     /// Retries the message after a backoff. Costs an attempt.
     Retry,
-    /// Dead-letters the message.
+    /// Dead-letters the message, which holds its key.
     Permanent,
+    /// Dead-letters the message, and lets its key go on.
+    Skip,
     /// Retries the message after this long. Costs no attempt.
     RetryAfter(Duration),
     /// Retries the message soon, and pauses the subscriber if other lanes say the same. Costs no attempt.
@@ -34,9 +36,20 @@ pub enum FailureKind {
 }
 
 impl Failure {
-    /// The message can never succeed: dead-letter it now.
+    /// The message can never succeed: dead-letter it now. Its key's later messages wait until an operator replays or
+    /// discards it.
     pub fn permanent(error: impl Into<BoxError>) -> Self {
         Self { kind: FailureKind::Permanent, error: error.into() }
+    }
+
+    /// The message can never succeed, and its key's later messages do not depend on it: dead-letter it now, and go on.
+    ///
+    /// ```
+    /// let failure = outbox::Failure::skip("the address has no mailbox");
+    /// assert_eq!(failure.kind(), outbox::FailureKind::Skip);
+    /// ```
+    pub fn skip(error: impl Into<BoxError>) -> Self {
+        Self { kind: FailureKind::Skip, error: error.into() }
     }
 
     /// Try this message again after `delay`, as for an HTTP 429. Costs no attempt.
@@ -57,6 +70,19 @@ impl Failure {
     /// The error inside.
     pub fn error(&self) -> &(dyn std::error::Error + Send + Sync + 'static) {
         &*self.error
+    }
+
+    /// The error inside, as an ordinary error. `Failure` cannot be one itself, since every error converts into it.
+    ///
+    /// ```
+    /// fn main() -> Result<(), outbox::BoxError> {
+    ///     let outcome: Result<u32, outbox::Failure> = Ok(7);
+    ///     assert_eq!(outcome.map_err(outbox::Failure::into_error)?, 7);
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn into_error(self) -> BoxError {
+        self.error
     }
 
     /// The text as it is stored: bounded, and free of what a database would refuse.

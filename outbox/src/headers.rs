@@ -2,6 +2,8 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
+use crate::json_error;
+
 /// Text that travels with a message: a tenant, a correlation id, trace context.
 ///
 /// Names ignore letter case and surrounding spaces. A name has up to 128 ASCII letters, digits, `-`, `_` and `.`; a
@@ -18,6 +20,10 @@ pub struct Headers(BTreeMap<String, String>);
 impl Headers {
     /// The header in which an event that a handler returned names the id of the message that it handled.
     pub const CAUSATION_ID: &str = "causationid";
+
+    /// The header that counts the returned events between a message and its first cause. It is left out where that
+    /// count is 1, and a delayed event starts it anew.
+    pub const CAUSATION_DEPTH: &str = "causationdepth";
 
     /// No headers.
     pub fn new() -> Self {
@@ -62,7 +68,11 @@ impl Headers {
     /// Reads a JSON object. Producers in other languages write numbers and booleans too; those keep their spelling.
     #[doc(hidden)]
     pub fn from_json(json: &[u8]) -> Result<Self, String> {
-        let invalid = |error| format!("the headers are not a JSON object: {error}");
+        // Other languages write "no headers" in these ways too. PHP encodes an empty map as an array.
+        if matches!(json.trim_ascii(), b"" | b"[]" | b"\"\"") {
+            return Ok(Self::new());
+        }
+        let invalid = |error| format!("the headers are not a JSON object: {}", json_error::without_values(&error));
         let fields: Option<BTreeMap<String, &RawValue>> = serde_json::from_slice(json).map_err(invalid)?;
         let mut headers = Self::new();
         for (name, value) in fields.into_iter().flatten() {
@@ -120,7 +130,10 @@ mod tests {
     fn foreign_values_keep_their_spelling() {
         let headers = Headers::from_json(br#"{" N ": 18446744073709551616, "ok": true, "gone": null, "s": "a\"b"}"#);
         assert_eq!(headers, Ok([("n", "18446744073709551616"), ("ok", "true"), ("s", "a\"b")].into()));
-        assert_eq!(Headers::from_json(b"null"), Ok(Headers::new()));
+        for empty in ["null", "", " ", "{}", "[]", "\"\""] {
+            assert_eq!(Headers::from_json(empty.as_bytes()), Ok(Headers::new()), "{empty}");
+        }
+        assert!(!Headers::from_json(br#""secret""#).unwrap_err().contains("secret"));
         assert!(Headers::from_json(b"[1]").unwrap_err().contains("not a JSON object"));
     }
 }

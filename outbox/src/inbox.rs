@@ -2,29 +2,20 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use crate::{Error, Failure, Incoming, store::Session};
-
-/// The inbox's answer. Acknowledge the broker on both.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Receipt {
-    /// It is stored, and will be handled.
-    Accepted,
-    /// It was stored before, or this outbox published it itself.
-    Duplicate,
-}
+use crate::{Error, Failure, Incoming, Receipt, store::Receiving};
 
 /// Where a [`Consumer`] stores what it reads.
 #[derive(Clone)]
 pub struct Inbox {
-    pub(crate) session: Arc<dyn Session>,
-    pub(crate) limit: std::time::Duration,
+    pub(crate) store: Arc<dyn Receiving>,
+    pub(crate) max_payload: usize,
     pub(crate) consumer: String,
 }
 
 impl Inbox {
     /// Stores the messages, in this order and in one transaction. If one is invalid, none is stored.
     pub async fn receive_all(&self, messages: &[Incoming]) -> Result<Vec<Receipt>, Error> {
-        crate::runtime::shared::within(self.limit, self.session.receive(messages)).await
+        self.store.receive(messages).await
     }
 
     /// Logs and counts a failure that the consumer goes on after. One that it returns is reported for it.
@@ -35,12 +26,12 @@ impl Inbox {
 
     /// The largest payload that it takes, in bytes.
     pub fn max_payload(&self) -> usize {
-        self.session.max_payload()
+        self.max_payload
     }
 
     /// Whether [`receive_all`](Self::receive_all) would take this message, and if not, why.
     pub fn check(&self, message: &Incoming) -> Result<(), Error> {
-        message.draft(self.session.max_payload()).map(drop)
+        message.draft(self.max_payload).map(drop)
     }
 }
 

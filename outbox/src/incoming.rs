@@ -10,6 +10,15 @@ use crate::{
 
 pub(crate) const ORIGINAL_ID: &str = "originalid";
 
+/// The inbox's answer. Acknowledge the broker on both.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Receipt {
+    /// It is stored, and will be handled.
+    Accepted,
+    /// It was stored before, or this outbox published it itself.
+    Duplicate,
+}
+
 /// A message from another service, on its way into the inbox.
 ///
 /// `source` and `id` together identify it, and may be any text. Handlers get it like a local event of the same name,

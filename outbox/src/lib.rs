@@ -59,10 +59,12 @@ mod failure;
 mod headers;
 mod inbox;
 mod incoming;
+mod json_error;
 mod message;
 mod publisher;
 mod registry;
 pub mod runtime;
+pub mod status;
 #[doc(hidden)]
 #[allow(missing_docs)]
 pub mod store;
@@ -71,12 +73,12 @@ mod telemetry;
 pub mod testing;
 
 pub use context::{Context, State};
-pub use error::{BoxError, Error};
+pub use error::{BoxError, Error, ErrorKind, StartProblem, StartProblemKind};
 pub use event::{Codec, DomainEvent, Emit, Envelope, Event, Events, IntegrationEvent, Json};
 pub use failure::{Failure, FailureKind, ResultExt};
 pub use headers::Headers;
-pub use inbox::{Consumer, Inbox, Receipt};
-pub use incoming::Incoming;
+pub use inbox::{Consumer, Inbox};
+pub use incoming::{Incoming, Receipt};
 pub use message::Message;
 pub use publisher::Publisher;
 pub use uuid::Uuid;

@@ -16,7 +16,7 @@ pub struct Message {
     pub(crate) name: String,
     pub(crate) topic: Option<String>,
     pub(crate) key: Option<String>,
-    pub(crate) position: i64,
+    pub(crate) position: u64,
     pub(crate) headers: Headers,
     pub(crate) payload: Vec<u8>,
     pub(crate) content_type: Option<String>,
@@ -47,7 +47,7 @@ impl Message {
 
     /// Its place in this outbox. Positions rise in each key's order, with gaps, from 1; 0 is "not yet routed".
     pub fn position(&self) -> u64 {
-        self.position.try_into().unwrap_or(0)
+        self.position
     }
 
     /// Its headers.
@@ -114,7 +114,7 @@ impl Message {
     /// Sets the position.
     #[must_use]
     pub fn with_position(self, position: u64) -> Self {
-        Self { position: position.try_into().unwrap_or(i64::MAX), ..self }
+        Self { position, ..self }
     }
 
     /// Sets the headers.

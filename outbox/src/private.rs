@@ -9,7 +9,7 @@ pub use inventory;
 pub use crate::catalog::probe;
 use crate::{Context, Emit, Event, Events, Failure, Json, State};
 pub use crate::{
-    context::States,
+    context::{States, TypeTag},
     event::{Coding, Definition, Details, EventInfo, Older, check_upcast, details, emit},
 };
 
@@ -37,18 +37,6 @@ pub struct Call<'a> {
     pub context: &'a Context,
     pub states: &'a States,
     pub transaction: Option<&'a mut (dyn Any + Send)>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct TypeTag {
-    pub id: TypeId,
-    pub name: &'static str,
-}
-
-impl TypeTag {
-    pub fn of<T: 'static>() -> Self {
-        Self { id: TypeId::of::<T>(), name: type_name::<T>() }
-    }
 }
 
 /// `start` has checked the type.

@@ -1,10 +1,11 @@
 //! One type for all three databases, so that each test is written and compiled once.
 
-use std::ops::Deref;
+use std::{ops::Deref, sync::Arc};
 
 use outbox::{
     Emit, Error, Events, Incoming, Receipt, Uuid,
     runtime::{Config, Relay},
+    store::{Due, FastPath, FastPathMode, FastPaths, StoredNumber},
 };
 use outbox_sqlx::{Outbox, admin::Admin};
 use sqlx::{AssertSqlSafe, MySql, Postgres, Row, Sqlite, Transaction, pool::PoolOptions, sqlite::SqliteConnectOptions};
@@ -139,6 +140,7 @@ pub struct Db {
     pub kind: Kind,
     pub url: String,
     pub outbox: AnyOutbox,
+    pub fast_paths: Arc<FastPaths>,
 }
 
 impl Db {
@@ -161,7 +163,19 @@ impl Db {
                 Outbox::<Sqlite>::new(options(connections).connect_with(file).await.unwrap()).into()
             }
         };
-        Self { kind, url: url.into(), outbox }
+        let mode = match std::env::var("OUTBOX_TEST_FAST_PATHS").as_deref() {
+            Ok("off") => FastPathMode::Off,
+            Ok("forced") => FastPathMode::Forced,
+            Ok(other) => panic!("OUTBOX_TEST_FAST_PATHS is {other}, not off or forced"),
+            Err(_) => FastPathMode::WhereItPays,
+        };
+        Self { kind, url: url.into(), outbox, fast_paths: Arc::default() }.with_fast_paths(|_| mode)
+    }
+
+    pub fn with_fast_paths(&self, mode: impl Fn(FastPath) -> FastPathMode) -> Self {
+        let fast_paths = Arc::new(FastPaths::new(mode));
+        let outbox = with_outbox!(self, outbox => outbox.clone().with_fast_paths(fast_paths.clone()).into());
+        Self { outbox, fast_paths, ..self.clone() }
     }
 
     pub async fn migrate(&self) -> Result<(), Error> {
@@ -222,9 +236,13 @@ impl Db {
 
     /// Waits until nothing is unrouted, pending or leased.
     pub async fn drained(&self) {
-        let work = "SELECT (SELECT count(*) FROM outbox WHERE deliver_at IS NULL) + (SELECT count(*) FROM outbox_lanes)
-                         + (SELECT count(rescan) FROM outbox_state)";
-        until("all is delivered and recorded", async || self.ints(work).await == [0]).await;
+        // A lane that is parked with nothing pending only remembers a dead letter, or what is set aside.
+        let work = format!(
+            "SELECT (SELECT count(*) FROM outbox WHERE deliver_at IS NULL) + (SELECT count(rescan) FROM outbox_state)
+                  + (SELECT count(*) FROM outbox_lanes WHERE pending > 0 OR due_at < {})",
+            Due::Parked(Default::default()).encode()
+        );
+        until("all is delivered and recorded", async || self.ints(&work).await == [0]).await;
     }
 
     pub async fn close(&self) {

@@ -10,6 +10,8 @@ mod proxy;
 mod server;
 mod wait;
 
+mod neighbour;
+
 pub use database::{AnyOutbox, Db, Kind, Scratch, Tx};
 pub use logs::Logs;
 pub use probe::{Call, Gate, Probe};
@@ -19,20 +21,39 @@ pub use wait::{ms, until};
 
 /// Runs a test on a new database, with its own runtime and log.
 pub fn run(kind: Kind, test: impl AsyncFnOnce(Db)) {
+    in_scratch(kind, async |url| test(migrated(url).await).await);
+}
+
+/// As [`run`], through PgBouncer in transaction mode, beside another client's traffic.
+pub fn run_pooled(test: impl AsyncFnOnce(Db)) {
+    in_scratch(Kind::Postgres, async |direct| {
+        let database = direct.rsplit('/').next().unwrap();
+        let url = url::Url::parse(&Server::shared("pgbouncer")).unwrap().join(database).unwrap().to_string();
+        let neighbour = neighbour::Neighbour::start(&url).await;
+        test(migrated(&url).await).await;
+        neighbour.check().await;
+    });
+}
+
+fn in_scratch(kind: Kind, test: impl AsyncFnOnce(&str)) {
     Logs::runtime().block_on(async {
         let scratch = database::Scratch::create(kind, &kind.server()).await;
-        let db = Db::connect(&scratch.url).await;
-        db.migrate().await.unwrap();
-        tokio::time::timeout(ms(300_000), test(db)).await.expect("the test hangs");
+        tokio::time::timeout(ms(300_000), test(&scratch.url)).await.expect("the test hangs");
         scratch.remove().await;
     });
+}
+
+async fn migrated(url: &str) -> Db {
+    let db = Db::connect(url).await;
+    db.migrate().await.unwrap();
+    db
 }
 
 /// Makes tests of `async fn(Db)`s: on every database, or on those that are named first.
 #[macro_export]
 macro_rules! databases {
     ($kinds:tt: $($test:ident),+ $(,)?) => { $($crate::databases!(@module $test $kinds);)+ };
-    ($($test:ident),+ $(,)?) => { $crate::databases!([sqlite, postgres, mysql]: $($test),+); };
+    ($($test:ident),+ $(,)?) => { $crate::databases!([sqlite, postgres, pgbouncer, mysql]: $($test),+); };
     (@module $test:ident [$($kind:ident),+]) => { mod $test { $($crate::databases!(@$kind $test);)+ } };
     (@sqlite $test:ident) => {
         #[test]
@@ -42,6 +63,11 @@ macro_rules! databases {
         #[test]
         #[ignore = "needs PostgreSQL: run scripts/test"]
         fn postgres() { $crate::run($crate::Kind::Postgres, super::$test) }
+    };
+    (@pgbouncer $test:ident) => {
+        #[test]
+        #[ignore = "needs PgBouncer: run scripts/test"]
+        fn pgbouncer() { $crate::run_pooled(super::$test) }
     };
     (@mysql $test:ident) => {
         #[test]

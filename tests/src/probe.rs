@@ -190,7 +190,7 @@ impl Gate {
     }
 
     /// A probe that fails as `failure` says while this is closed.
-    pub fn mends(&self, failure: impl Fn(&Call) -> Option<Failure> + Send + Sync + 'static) -> Probe {
+    pub fn fails_while_closed(&self, failure: impl Fn(&Call) -> Option<Failure> + Send + Sync + 'static) -> Probe {
         let gate = self.clone();
         Probe::failing(move |call| failure(call).filter(|_| !gate.is_open()))
     }

@@ -1,4 +1,4 @@
-//! Seeing what is stuck, and mending it.
+//! Seeing what is stuck, and fixing it.
 
 use outbox_sqlx::admin::{DeliveryState, Stage};
 
@@ -7,12 +7,12 @@ use crate::prelude::*;
 databases!(
     every_state_is_counted_and_shown,
     a_paused_subscriber_keeps_its_messages,
-    mending_is_safe_beside_busy_relays
+    replaying_is_safe_beside_busy_relays
 );
 
 async fn every_state_is_counted_and_shown(db: Db) {
     let probe = Probe::failing(|call| match (&*call.handler, call.n) {
-        ("first", 1) => Some(Failure::permanent("never")),
+        ("first", 1) => Some(Failure::skip("never")),
         ("first", 2) => Some("not now".into()),
         _ => None,
     });
@@ -67,7 +67,7 @@ async fn a_paused_subscriber_keeps_its_messages(db: Db) {
     assert_eq!(probe.finished("first", 3).await, range(3));
 }
 
-async fn mending_is_safe_beside_busy_relays(db: Db) {
+async fn replaying_is_safe_beside_busy_relays(db: Db) {
     let probe = Probe::failing(|call| match (call.n % 5, call.repeats) {
         (0, 0) => Some(Failure::permanent("once")),
         (1, 0) => Some(Failure::retry_after(HOUR, "later")),
@@ -79,14 +79,14 @@ async fn mending_is_safe_beside_busy_relays(db: Db) {
             db.send((0..21).map(|key| Step::new(key, round * 21 + key)).collect::<Vec<_>>()).await;
         }
     };
-    let mend = || {
+    let fix = || {
         until("all is delivered", async || {
             db.replay(&Filter::all()).await.and(db.retry_now(&Filter::all()).await).unwrap();
             db.prune(ms(0), |_| {}).await.unwrap();
             probe.done("first").len() >= 420
         })
     };
-    tokio::join!(produce, mend(), mend());
+    tokio::join!(produce, fix(), fix());
     db.drained().await;
     let mut done = probe.done("first");
     done.sort();

@@ -2,7 +2,7 @@
 
 use outbox::{
     runtime::{Config, Store},
-    store::{Session, Timing},
+    store::{FastPath, FastPathMode, RouteRequest, Routed, Session, Timing},
 };
 use outbox_sqlx::admin::DeliveryState;
 
@@ -21,7 +21,7 @@ databases!(
     a_batch_read_ahead_waits_behind_what_blocks_its_key,
     lanes_for_many_subscribers_need_not_fit_in_one_packet,
 );
-databases!([postgres, mysql]: a_slow_commit_goes_before_a_batch_read_ahead, a_range_passes_open_and_delayed_rows);
+databases!([postgres, pgbouncer, mysql]: a_slow_commit_goes_before_a_batch_read_ahead, a_range_passes_open_and_delayed_rows);
 
 const KEYS: u64 = 100;
 
@@ -43,6 +43,7 @@ async fn pack(db: &Db, probe: &Probe) {
 }
 
 async fn packed_lanes_are_counted_shown_and_kept(db: Db) {
+    let db = usual(db);
     let gate = Gate::default();
     let probe = gate.holds(|_| true);
     let _relay = db.start(roomy(&probe, "first")).await;
@@ -57,6 +58,7 @@ async fn packed_lanes_are_counted_shown_and_kept(db: Db) {
 }
 
 async fn a_packed_key_keeps_its_order(db: Db) {
+    let db = usual(db);
     let gate = Gate::default();
     let probe = gate.holds(|call| call.n == 1);
     let _relay = db.start(roomy(&probe, "first")).await;
@@ -75,12 +77,13 @@ async fn a_packed_key_keeps_its_order(db: Db) {
 }
 
 async fn a_failure_in_a_pack_holds_only_its_lane(db: Db) {
+    let db = usual(db);
     let gate = Gate::default();
     let probe = gate.holds_and_fails(
         |_| true,
         |call| match &*call.key {
             "3" => Some(Failure::retry_after(HOUR, "later")),
-            "4" => Some(Failure::permanent("no")),
+            "4" => Some(Failure::skip("no")),
             _ => None,
         },
     );
@@ -94,15 +97,18 @@ async fn a_failure_in_a_pack_holds_only_its_lane(db: Db) {
 }
 
 async fn a_packed_lane_may_outlast_its_lease(db: Db) {
+    let db = usual(db);
     let probe = Probe::sleeping(ms(4500));
     let config = || roomy(&probe, "first").lease(ms(3000));
     let _relays = [db.start(config()).await, db.start(config()).await];
     db.send(wave(1)).await;
     db.drained().await;
     assert_eq!((probe.tried("first").len() as u64, Logs::named("outbox.lease_lost")), (KEYS, vec![]));
+    assert_eq!(db.fast_paths.uses(FastPath::Packs), 1);
 }
 
 async fn a_dead_relays_pack_is_taken_over(db: Db) {
+    let db = usual(db);
     let gate = Gate::default();
     let probe = gate.holds(|_| true);
     let _relay = db.start(roomy(&probe, "first")).await;
@@ -117,11 +123,10 @@ async fn a_dead_relays_pack_is_taken_over(db: Db) {
 }
 
 async fn a_replay_waits_for_its_packed_lane(db: Db) {
+    let db = usual(db);
     let gate = Gate::default();
-    let probe = gate.holds_and_fails(
-        |call| call.n == 1,
-        |call| (call.n == 0 && call.repeats == 0).then(|| Failure::permanent("no")),
-    );
+    let probe = gate
+        .holds_and_fails(|call| call.n == 1, |call| (call.n == 0 && call.repeats == 0).then(|| Failure::skip("no")));
     let _relay = db.start(roomy(&probe, "first")).await;
     db.send(Step::new(7, 0)).await;
     until_dead(&db, 1).await;
@@ -134,6 +139,7 @@ async fn a_replay_waits_for_its_packed_lane(db: Db) {
 }
 
 async fn a_moved_handler_waits_for_its_packed_lanes(db: Db) {
+    let db = usual(db);
     let gate = Gate::default();
     let probe = gate.holds(|call| call.n == 1);
     let _old = db.start(roomy(&probe, "first")).await;
@@ -150,27 +156,38 @@ async fn a_moved_handler_waits_for_its_packed_lanes(db: Db) {
 }
 
 async fn packed_transactional_handlers_take_effect_once(db: Db) {
+    let db = usual(db);
     db.sql(EFFECTS).await;
     let probe = Probe::ok();
     let _relay = db.start(roomy(&probe, db.kind.name()).ignore(["test.billed.v1"])).await;
     db.send(wave(1)).await;
     db.drained().await;
     assert_eq!((db.count("effects").await as u64, probe.tried("write").len() as u64), (KEYS, KEYS));
+    assert_eq!(db.fast_paths.uses(FastPath::Packs), 1);
+}
+
+/// These tests are about the fast paths, so they take them whatever the rest of the suite does.
+fn usual(db: Db) -> Db {
+    db.with_fast_paths(|_| FastPathMode::WhereItPays)
 }
 
 /// A relay's side of the database, to be driven by hand.
-fn session(db: &Db) -> std::sync::Arc<dyn Session> {
+fn session(db: &Db) -> Session {
     let timing = Timing { lease: HOUR, operation: HOUR, handler: HOUR };
     with_outbox!(db, outbox => outbox.open(Uuid::new_v4(), timing))
+}
+
+async fn route(session: &Session, most_messages: usize) -> Routed {
+    let request = RouteRequest { most_messages, offers: Default::default(), expects_commit: false, time_limit: HOUR };
+    session.routing.route(request).await.unwrap().unwrap()
 }
 
 /// Routes two messages at each call, and so reads the next two ahead.
 async fn router(db: &Db) -> impl AsyncFn() {
     only_routing(db, &["first"]).await.shutdown().await.unwrap();
     let session = session(db);
-    let route = async move || session.route(2, &[], ms(0)).await.unwrap().unwrap().more;
-    while route().await {}
-    async move || _ = route().await
+    while route(&session, 2).await.more {}
+    async move || _ = route(&session, 2).await
 }
 
 async fn delivered(db: &Db) -> Vec<u64> {
@@ -181,40 +198,50 @@ async fn delivered(db: &Db) -> Vec<u64> {
 }
 
 async fn a_batch_read_ahead_is_not_routed_twice(db: Db) {
+    let db = usual(db);
     let (one, other) = (router(&db).await, router(&db).await);
     db.send(steps("a", 0..9)).await;
     for route in [&one, &other, &one, &one, &other] {
         route().await;
     }
+    assert_eq!(db.fast_paths.uses(FastPath::ReadAhead), 1, "only where one relay routed twice in a row");
     assert_eq!((db.status().await.unwrap().pending(), delivered(&db).await), (9, range(9)));
 }
 
 async fn a_batch_read_ahead_waits_behind_what_blocks_its_key(db: Db) {
+    let db = usual(db);
     let route = router(&db).await;
     db.send((Other::new("a", 0), Step::new("b", 1), steps("a", 2..4), steps("b", 4..6), steps("a", 6..8))).await;
     for _ in 0..4 {
         route().await;
     }
+    assert_eq!(db.fast_paths.uses(FastPath::ReadAhead), 3);
     assert_eq!((db.status().await.unwrap().waiting, delivered(&db).await), (5, vec![1, 4, 5]));
 }
 
 async fn a_slow_commit_goes_before_a_batch_read_ahead(db: Db) {
+    let db = usual(db);
     let (route, mut slow) = (router(&db).await, db.begin().await);
     slow.enqueue(Step::new("a", 0)).await.unwrap();
     db.send(steps("a", 1..6)).await;
     route().await;
     slow.commit().await.unwrap();
     route().await;
+    assert_eq!(db.fast_paths.uses(FastPath::ReadAhead), 0);
+    route().await;
+    assert_eq!(db.fast_paths.uses(FastPath::ReadAhead), 1);
     assert_eq!(delivered(&db).await, [1, 2, 0, 3, 4, 5]);
 }
 
 async fn a_range_passes_open_and_delayed_rows(db: Db) {
+    let db = usual(db);
     let (mut first, mut last) = (db.begin().await, db.begin().await);
     first.enqueue(Step::new("open", 0)).await.unwrap();
     db.send((steps("a", 0..400), Envelope::new(Step::new("a", 0)).delay(HOUR), steps("a", 400..800))).await;
     last.enqueue(Step::new("open", 0)).await.unwrap();
     assert_eq!(delivered(&db).await, range(800));
     assert_eq!((db.status().await.unwrap().delayed, Logs::named("outbox.write_failed")), (1, vec![]));
+    assert!(db.fast_paths.uses(FastPath::RangeMove) > 0);
 }
 
 /// As JSON these are over MariaDB's 16 MB.
@@ -226,6 +253,6 @@ async fn lanes_for_many_subscribers_need_not_fit_in_one_packet(db: Db) {
     db.start(config.only([""; 0])).await.shutdown().await.unwrap();
     db.send((0..MESSAGES).map(|key| Shipped::new(key, 0)).collect::<Vec<_>>()).await;
     let session = session(&db);
-    while session.route(MESSAGES as usize, &[], ms(0)).await.unwrap().unwrap().more {}
+    while route(&session, MESSAGES as usize).await.more {}
     assert_eq!(db.status().await.unwrap().pending(), SUBSCRIBERS * MESSAGES);
 }

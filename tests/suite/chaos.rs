@@ -2,7 +2,8 @@
 
 use crate::prelude::*;
 
-databases!(the_promises_hold_under_faults, without_faults_nothing_is_repeated);
+// Each run starts a server of its own.
+databases!([sqlite, postgres, mysql]: the_promises_hold_under_faults, without_faults_nothing_is_repeated);
 
 fn chaos(db: &Db, faults: &str) {
     let arguments = ["--database", db.kind.name(), "--messages", "2000", "--faults", faults, "--seed", "1"];

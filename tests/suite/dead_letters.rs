@@ -3,8 +3,8 @@
 use crate::prelude::*;
 
 databases!(
-    a_dead_letter_lets_its_lane_go_on_and_replays_what_failed,
-    hold_on_dead_letter_holds_until_replay_or_discard,
+    a_subscriber_can_let_keys_go_on_and_replays_what_failed,
+    a_dead_letter_holds_its_key_until_replay_or_discard,
     an_undecodable_row_keeps_its_bytes,
     a_replay_never_runs_beside_its_key,
     a_failed_replay_is_dead_again,
@@ -13,14 +13,22 @@ databases!(
     dead_letters_are_paged_filtered_and_grouped,
 );
 
+fn goes_on(settings: outbox::runtime::SubscriberConfig) -> outbox::runtime::SubscriberConfig {
+    settings.hold_on_dead_letter(false)
+}
+
+fn skip(select: impl Fn(&outbox_tests::Call) -> bool) -> impl Fn(&outbox_tests::Call) -> Option<Failure> {
+    move |call| select(call).then(|| Failure::skip(format!("No Way {}", call.n % 2)))
+}
+
 fn permanent(select: impl Fn(&outbox_tests::Call) -> bool) -> impl Fn(&outbox_tests::Call) -> Option<Failure> {
     move |call| select(call).then(|| Failure::permanent(format!("No Way {}", call.n % 2)))
 }
 
-async fn a_dead_letter_lets_its_lane_go_on_and_replays_what_failed(db: Db) {
+async fn a_subscriber_can_let_keys_go_on_and_replays_what_failed(db: Db) {
     let gate = Gate::default();
-    let probe = gate.mends(permanent(|call| call.handler == "second" && call.n < 3));
-    let _relay = db.start(probe.config(&["first", "second"])).await;
+    let probe = gate.fails_while_closed(permanent(|call| call.handler == "second" && call.n < 3));
+    let _relay = db.start(probe.config(&["first", "second"]).subscriber("main", goes_on)).await;
     let ids = db.send(steps("a", 0..4)).await;
     let letter = until_dead(&db, 3).await.remove(0);
     assert_eq!(
@@ -36,10 +44,10 @@ async fn a_dead_letter_lets_its_lane_go_on_and_replays_what_failed(db: Db) {
     assert_eq!((db.replay(&Filter::all()).await.unwrap(), db.count("outbox_dead_letters").await), (0, 0));
 }
 
-async fn hold_on_dead_letter_holds_until_replay_or_discard(db: Db) {
+async fn a_dead_letter_holds_its_key_until_replay_or_discard(db: Db) {
     let gate = Gate::default();
-    let probe = gate.mends(permanent(|call| call.n == 1 || call.n == 3));
-    let _relay = db.start(probe.config(&["first"]).subscriber("main", |s| s.hold_on_dead_letter(true))).await;
+    let probe = gate.fails_while_closed(permanent(|call| call.n == 1 || call.n == 3));
+    let _relay = db.start(probe.config(&["first"])).await;
     let ids = db.send(steps("a", 0..3)).await;
     assert_eq!(until_stuck(&db, LaneState::Held).await.id, ids[1]);
     db.send((steps("a", 3..5), Step::new("b", 10))).await;
@@ -62,30 +70,32 @@ async fn an_undecodable_row_keeps_its_bytes(db: Db) {
     let row = |headers, payload| format!("('test.step.v1', 'a', '{headers}', '{payload}')");
     let rows = [
         row("{}", r#"{"key":"a","n":1}"#),
-        row("{}", r#"{"n": "x"}"#),
+        row("{}", r#"{"n": "s3cret"}"#),
         row("[1]", "{}"),
         row("{}", r#"{"key":"a","n":2}"#),
     ];
     db.sql(&format!("INSERT INTO outbox (event_type, aggregate_id, headers, payload) VALUES {}", rows.join(","))).await;
-    let _relay = db.start(probe.config(&["first"])).await;
+    let _relay = db.start(probe.config(&["first"]).subscriber("main", goes_on)).await;
     let dead = until_dead(&db, 2).await;
     assert_eq!(probe.finished("first", 2).await, [1, 2]);
-    assert_mentions(&dead[0].error, &["cannot decode test.step.v1", "invalid type"]);
+    assert_mentions(&dead[0].error, &["cannot decode test.step.v1", "at n: invalid type, expected u64"]);
+    let logged = [Logs::named("outbox.attempt_failed"), Logs::named("outbox.dead_letter")].concat().concat();
+    assert!(logged.contains("expected u64") && !(logged + &dead[0].error).contains("s3cret"));
     assert_mentions(&dead[1].error, &["headers are not a JSON object"]);
-    assert_eq!(db.message(dead[0].id).await.unwrap().message.payload(), br#"{"n": "x"}"#);
-    let mended = db.kind.pick(
+    assert_eq!(db.message(dead[0].id).await.unwrap().message.payload(), br#"{"n": "s3cret"}"#);
+    let fixed = db.kind.pick(
         "'{\"key\":\"a\",\"n\":3}'",
         "'{\"key\":\"a\",\"n\":3}'",
         "CAST('{\"key\":\"a\",\"n\":3}' AS BLOB)",
     );
-    db.sql(&format!("UPDATE outbox_messages SET payload = {mended} WHERE id = '{}'", dead[0].id)).await;
+    db.sql(&format!("UPDATE outbox_messages SET payload = {fixed} WHERE id = '{}'", dead[0].id)).await;
     db.replay(&Filter::all().id(dead[0].id)).await.unwrap();
     assert_eq!(probe.finished("first", 3).await, [1, 2, 3]);
 }
 
 async fn a_replay_never_runs_beside_its_key(db: Db) {
     let gate = Gate::default();
-    let probe = gate.holds_and_fails(|call| call.n == 1, permanent(|call| (call.n, call.repeats) == (0, 0)));
+    let probe = gate.holds_and_fails(|call| call.n == 1, skip(|call| (call.n, call.repeats) == (0, 0)));
     let _relays = [db.start(probe.config(&["first"])).await, db.start(probe.config(&["first"])).await];
     db.send(Step::new("a", 0)).await;
     until_dead(&db, 1).await;
@@ -101,7 +111,7 @@ async fn a_replay_never_runs_beside_its_key(db: Db) {
 
 async fn a_failed_replay_is_dead_again(db: Db) {
     let probe = Probe::failing(|call| (call.n == 0).then(|| format!("try {}", call.repeats).into()));
-    let _relay = db.start(probe.config(&["first"]).max_attempts(2)).await;
+    let _relay = db.start(probe.config(&["first"]).max_attempts(2).subscriber("main", goes_on)).await;
     db.send(Step::new("a", 0)).await;
     until_dead(&db, 1).await;
     db.replay(&Filter::all()).await.unwrap();
@@ -111,7 +121,7 @@ async fn a_failed_replay_is_dead_again(db: Db) {
 }
 
 async fn dead_letters_are_paged_filtered_and_grouped(db: Db) {
-    let probe = Probe::failing(permanent(|_| true));
+    let probe = Probe::failing(skip(|_| true));
     let relay = db.start(probe.config(&["first", "audit"])).await;
     db.send((0..601).map(|n| Step::new(n % 10, n)).collect::<Vec<_>>()).await;
     until_dead(&db, 1202).await;
@@ -157,7 +167,7 @@ async fn a_discard_during_a_replay_holds(db: Db) {
 }
 
 async fn only_what_was_counted_is_discarded(db: Db) {
-    let _relay = db.start(Probe::failing(permanent(|_| true)).config(&["first"])).await;
+    let _relay = db.start(Probe::failing(skip(|_| true)).config(&["first"])).await;
     db.send(Step::new("a", 0)).await;
     until_dead(&db, 1).await;
     let counted = db.as_of_now(Filter::all()).await.unwrap();

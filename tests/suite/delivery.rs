@@ -85,7 +85,7 @@ async fn messages_without_a_key_do_not_wait_for_each_other(db: Db) {
 
 async fn returned_events_are_enqueued_once_though_a_sibling_fails(db: Db) {
     let gate = Gate::default();
-    let probe = gate.mends(|call| (call.handler == "first").then(|| "no".into()));
+    let probe = gate.fails_while_closed(|call| (call.handler == "first").then(|| "no".into()));
     let _relay =
         db.start(probe.config(&["first", "translate"]).publisher("broker", probe.clone()).max_attempts(9999)).await;
     db.send(Step::new("a", 1)).await;
@@ -127,7 +127,15 @@ async fn errors_panics_and_timeouts_cost_an_attempt(db: Db) {
         1 => panic!("boom"),
         _ => std::future::pending().await,
     });
-    let _relay = db.start(probe.config(&["first"]).max_attempts(2).handler_timeout(ms(50))).await;
+    let _relay = db
+        .start(
+            probe
+                .config(&["first"])
+                .max_attempts(2)
+                .handler_timeout(ms(50))
+                .subscriber("main", |s| s.hold_on_dead_letter(false)),
+        )
+        .await;
     db.send(steps("a", 0..3)).await;
     let dead = until_dead(&db, 3).await;
     let errors: Vec<_> = dead.iter().map(|letter| (letter.attempts, &*letter.error)).collect();
@@ -148,11 +156,19 @@ async fn retry_after_costs_no_attempt(db: Db) {
 
 async fn an_outage_pauses_the_subscriber_and_costs_no_attempt(db: Db) {
     let (gate, handlers) = (Gate::default(), Probe::ok());
-    let broker = gate.mends(|_| Some(Failure::unavailable("down")));
+    let broker = gate.fails_while_closed(|_| Some(Failure::unavailable("down")));
     let relay = db.start(handlers.config(&["shipped"]).publisher("broker", broker.clone()).max_attempts(1)).await;
     db.send((0..600).map(|n| Shipped::new(n % 200, n)).collect::<Vec<_>>()).await;
     until("it pauses", async || relay.health().unavailable() == ["broker"]).await;
     handlers.finished("shipped", 600).await;
+    // Probes try each key once, several at a time. After that they try one at a time.
+    until("every key has failed", async || db.status().await.unwrap().subscriber("broker").unwrap().retrying == 200)
+        .await;
+    until("status shows it", async || db.status().await.unwrap().subscriber("broker").unwrap().unavailable.is_some())
+        .await;
+    let status = db.status().await.unwrap();
+    assert_eq!(status.subscriber("broker").unwrap().state().to_string(), "unavailable");
+    assert_mentions(&status.notices()[0], &["broker", "down"]);
     let (before, began) = (broker.tried("publish").len(), Instant::now());
     broker.started("publish", before + 10).await;
     assert!(began.elapsed() > ms(50) && relay.health().is_ready(), "it only probes");
@@ -160,6 +176,7 @@ async fn an_outage_pauses_the_subscriber_and_costs_no_attempt(db: Db) {
     db.drained().await;
     assert!((0..200).all(|key| broker.done_for("publish", &key.to_string()) == [key, key + 200, key + 400]));
     assert_eq!((db.status().await.unwrap().dead(), relay.health().to_string()), (0, "ready".into()));
+    until("status shows the end", async || db.status().await.unwrap().notices().is_empty()).await;
 }
 
 async fn concurrency_is_used_and_bounded(db: Db) {

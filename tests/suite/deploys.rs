@@ -5,8 +5,11 @@ use crate::prelude::*;
 databases!(
     a_new_handler_gets_what_is_routed_after_it_registered,
     a_stopped_subscriber_keeps_its_backlog_until_retired,
-    a_removed_handlers_work_is_dead_lettered,
-    a_rename_without_was_is_a_removal,
+    an_absent_handler_holds_nothing_and_catches_up_in_order,
+    an_absence_ends_with_the_retention_or_by_retiring,
+    a_dead_letter_of_an_absent_handler_holds_nothing_until_it_returns,
+    a_restart_of_either_version_makes_no_handler_miss_a_message,
+    a_rename_without_was_is_an_absence,
     was_carries_completions_through_a_rename,
     a_moved_handler_keeps_its_order,
     a_move_without_was_is_refused,
@@ -45,28 +48,100 @@ async fn a_stopped_subscriber_keeps_its_backlog_until_retired(db: Db) {
     assert!(matches!(db.retire("audit").await, Err(Error::NotFound(_))));
 }
 
-async fn a_removed_handlers_work_is_dead_lettered(db: Db) {
-    backlog(&db, &["first", "second"], 0..1).await;
-    let probe = Probe::ok();
-    let new = db.start(probe.config(&["first"])).await;
-    db.send(Step::new("a", 1)).await;
-    assert_mentions(&until_dead(&db, 1).await[0].error, &["main/second", "was"]);
+async fn absent(db: &Db) -> Vec<String> {
+    db.status().await.unwrap().subscriber("main").unwrap().absent.clone()
+}
+
+async fn an_absent_handler_holds_nothing_and_catches_up_in_order(db: Db) {
+    backlog(&db, &["first", "second"], 0..2).await;
+    let probe =
+        Probe::failing(|call| (call.handler == "second" && call.n == 2 && call.repeats == 0).then(|| "again".into()));
+    let rolled_back = db.start(probe.config(&["first"])).await;
+    db.send((steps("a", 2..4), Step::new("b", 9))).await;
     db.drained().await;
-    new.shutdown().await.unwrap();
-    let _rolled_back = db.start(probe.config(&["first", "second"])).await;
-    db.replay(&Filter::all()).await.unwrap();
+    assert_eq!((probe.done_for("first", "a"), absent(&db).await), (range(4), vec!["second".into()]));
+    assert_eq!(db.history("a", 1).await.unwrap()[0].deliveries[0].state.to_string(), "set aside");
+    assert_eq!(db.prune(ms(0), |_| {}).await.unwrap().messages, 0);
+    // A lane that was parked takes new messages at once.
+    db.send(Step::new("a", 4)).await;
+    probe.finished("first", 6).await;
+    rolled_back.shutdown().await.unwrap();
+
+    db.send(Step::new("a", 5)).await;
+    let _returned = db.start(probe.config(&["first", "second"])).await;
+    until("it has caught up", async || db.count("outbox_lanes").await + db.count("outbox").await == 0).await;
+    assert_eq!([probe.done_for("first", "a"), probe.done_for("second", "a")], [range(6), range(6)]);
+    assert_eq!((probe.done_for("second", "b"), absent(&db).await), (vec![9], vec![]));
+}
+
+async fn an_absence_ends_with_the_retention_or_by_retiring(db: Db) {
+    backlog(&db, &["first", "second", "translate"], 0..1).await;
+    let probe = Probe::ok();
+    let relay = db.start(probe.config(&["first"]).lease(ms(1500))).await;
+    db.send(Step::new("a", 1)).await;
+    db.drained().await;
+    assert_mentions(db.retire_handler("main", "first").await.unwrap_err(), &["no absent handler", "second"]);
+    db.retire_handler("main", "translate").await.unwrap();
+    // The absence began in 1970.
+    db.sql(r#"UPDATE outbox_topology SET document = replace(document, '"since":', '"since":1,"was":') WHERE id = 1"#)
+        .await;
+    // What it was owed before it left is a dead letter. What came later is dropped, as for a handler that never was.
+    let dead = until_dead(&db, 1).await.remove(0);
+    assert_mentions(dead.error, &["main/second", "was"]);
+    until("no lane is left", async || db.count("outbox_lanes").await == 0).await;
+    assert_eq!((dead.handlers, absent(&db).await), (vec!["second".into()], vec![]));
+    relay.shutdown().await.unwrap();
+    let _returned = db.start(probe.config(&["first", "second"])).await;
+    assert_eq!(db.replay(&Filter::all()).await.unwrap(), 1);
     db.drained().await;
     assert_eq!([probe.tried("first"), probe.tried("second")], [vec![0, 1], vec![0]]);
 }
 
-async fn a_rename_without_was_is_a_removal(db: Db) {
+async fn a_dead_letter_of_an_absent_handler_holds_nothing_until_it_returns(db: Db) {
+    let gate = Gate::default();
+    let probe = gate.fails_while_closed(|call| (call.handler == "second").then(|| Failure::permanent("a bug")));
+    let buggy = db.start(probe.config(&["first", "second"])).await;
+    db.send(steps("a", 0..3)).await;
+    until_stuck(&db, LaneState::Held).await;
+    buggy.shutdown().await.unwrap();
+    let rolled_back = db.start(probe.config(&["first"])).await;
+    assert_eq!(probe.finished("first", 3).await, range(3));
+    rolled_back.shutdown().await.unwrap();
+    gate.open();
+    let _fixed = db.start(probe.config(&["first", "second"])).await;
+    until_stuck(&db, LaneState::Held).await;
+    db.replay(&Filter::all()).await.unwrap();
+    assert_eq!(probe.finished("second", 3).await, range(3));
+}
+
+async fn a_restart_of_either_version_makes_no_handler_miss_a_message(db: Db) {
+    let probe = Probe::ok();
+    let start = async |modules| db.start(probe.config(modules)).await;
+    let send = async |n| {
+        db.send(Step::new("a", n)).await;
+        db.drained().await;
+    };
+    let (old, new) = (start(&["first"]).await, start(&["first", "second"]).await);
+    send(0).await;
+    old.shutdown().await.unwrap();
+    let _old = start(&["first"]).await;
+    send(1).await;
+    assert_eq!(probe.done("second"), [0, 1], "a live relay has the handler, so it is served");
+    new.shutdown().await.unwrap();
+    send(2).await;
+    let _new = start(&["first", "second"]).await;
+    send(3).await;
+    assert_eq!([probe.tried("first"), probe.tried("second")], [range(4), range(4)]);
+}
+
+async fn a_rename_without_was_is_an_absence(db: Db) {
     backlog(&db, &["first"], 0..1).await;
     let probe = Probe::ok();
     let new = db.start(probe.config(&["second"])).await;
-    assert_mentions(&until_dead(&db, 1).await[0].error, &["main/first"]);
+    db.drained().await;
+    assert_eq!(absent(&db).await, ["first"]);
     new.shutdown().await.unwrap();
-    let _mended = db.start(probe.config(&["renamed"])).await;
-    db.replay(&Filter::all()).await.unwrap();
+    let _fixed = db.start(probe.config(&["renamed"])).await;
     assert_eq!((probe.finished("renamed", 1).await, probe.tried("second")), (vec![0], vec![]));
 }
 
@@ -90,7 +165,7 @@ async fn was_carries_completions_through_a_rename(db: Db) {
 async fn a_moved_handler_keeps_its_order(db: Db) {
     backlog(&db, &["first"], 0..3).await;
     let gate = Gate::default();
-    let probe = gate.mends(|call| (call.n == 1).then(|| Failure::retry_after(ms(20), "later")));
+    let probe = gate.fails_while_closed(|call| (call.n == 1).then(|| Failure::retry_after(ms(20), "later")));
     let _new = db.start(probe.config(&["moved"])).await;
     db.send((steps("a", 3..5), Step::new("b", 9))).await;
     until_stuck(&db, LaneState::Blocked).await;

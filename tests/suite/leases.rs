@@ -14,7 +14,7 @@ databases!(
     a_thawed_relays_failure_changes_nothing,
     one_refused_row_does_not_hold_up_its_group,
 );
-databases!([postgres, mysql]: a_frozen_relay_loses_its_locks);
+databases!([postgres, pgbouncer, mysql]: a_frozen_relay_loses_its_locks);
 
 const LEASE: Duration = ms(1500);
 
@@ -47,7 +47,8 @@ async fn handlers_cannot_starve_the_renewals(db: Db) {
     assert_eq!((probe.tried("first").len(), Logs::named("outbox.lease_lost")), (2, vec![]));
 }
 
-/// A relay on a thread of its own, which its handler of message 1 blocks, as a paused process would be.
+/// A relay on a thread of its own, which its handler of message 1 blocks. Its lease ends when that handler is past its
+/// timeout, or when the relay is also cut off from its database, as a paused process would be.
 struct Frozen {
     probe: Probe,
     thaw: mpsc::Sender<Result<(), Failure>>,
@@ -56,13 +57,13 @@ struct Frozen {
 }
 
 impl Frozen {
-    fn start(db: &Db, config: impl FnOnce(&Probe) -> Config) -> Self {
+    fn start(url: &str, config: impl FnOnce(&Probe) -> Config) -> Self {
         let (thaw, thawed) = mpsc::channel::<Result<(), Failure>>();
         let thawed = Mutex::new(thawed);
         let probe = Probe::failing(move |call| (call.n == 1).then(|| thawed.lock().recv().unwrap().err()).flatten());
         // It must not be pruning when it freezes: on SQLite nobody could take its lock.
         let config = config(&probe).lease(LEASE).poll_interval(HOUR);
-        let (stop, url, logs) = (Gate::default(), db.url.clone(), Logs::current());
+        let (stop, url, logs) = (Gate::default(), url.to_owned(), Logs::current());
         let stopped = stop.clone();
         let ended = std::thread::spawn(move || {
             logs.attach();
@@ -88,7 +89,7 @@ impl Frozen {
 async fn thaws_with(db: Db, outcome: Result<(), Failure>) {
     let (gate, broker) = (Gate::default(), Probe::ok());
     db.send(steps("a", 1..=3)).await;
-    let frozen = Frozen::start(&db, |probe| probe.config(&["translate"]));
+    let frozen = Frozen::start(&db.url, |probe| probe.config(&["translate"]).handler_timeout(ms(100)).only(["main"]));
     frozen.probe.started("translate", 1).await;
     let probe = gate.holds(|call| call.n == 4);
     let _relay = db.start(probe.config(&["translate"]).publisher("broker", broker.clone())).await;
@@ -115,10 +116,13 @@ async fn a_frozen_relay_loses_its_locks(db: Db) {
     db.sql(EFFECTS).await;
     db.send(steps("a", 1..=2)).await;
     let config = |probe: &Probe| probe.config(&[db.kind.name()]).ignore(["test.billed.v1"]).handler_timeout(HOUR);
-    let frozen = Frozen::start(&db, config);
+    let proxy = outbox_tests::Proxy::to(&db.url).await;
+    let frozen = Frozen::start(&proxy.url, config);
     frozen.probe.started("write", 1).await;
+    proxy.stall();
     let _relay = db.start(config(&Probe::ok()).lease(LEASE)).await;
     db.drained().await;
+    proxy.restore();
     frozen.thaw(Ok(())).await;
     assert_eq!(db.ints("SELECT n FROM effects ORDER BY n").await, [1, 2]);
 }
@@ -135,7 +139,7 @@ async fn one_refused_row_does_not_hold_up_its_group(db: Db) {
     let probe = Probe::ok();
     let _relay = db.start(probe.config(&["translate"]).publisher("broker", probe.clone())).await;
     probe.finished("publish", 2).await;
-    let lane = until_stuck(&db, LaneState::Retrying).await;
+    let lane = until_stuck(&db, LaneState::Unrecorded).await;
     assert_mentions(format!("{:?} {}", lane.key, lane.error), &["bad", "could not be recorded"]);
     assert_mentions(&Logs::named("outbox.write_failed")[0], &["settle"]);
 }

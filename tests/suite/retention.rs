@@ -5,12 +5,12 @@ use crate::prelude::*;
 databases!(
     relays_prune_all_but_what_is_owed_or_dead,
     recent_messages_and_positions_are_kept,
-    the_longest_retention_holds
+    the_retention_is_shortened_only_on_purpose
 );
 
 async fn relays_prune_all_but_what_is_owed_or_dead(db: Db) {
     let gate = Gate::default();
-    let probe = gate.mends(|call| match &*call.key {
+    let probe = gate.fails_while_closed(|call| match &*call.key {
         "dead" => Some(Failure::permanent("no")),
         "stuck" => Some(Failure::retry_after(HOUR, "later")),
         _ => None,
@@ -44,16 +44,20 @@ async fn recent_messages_and_positions_are_kept(db: Db) {
     assert_eq!(probe.calls("write")[3].message.position(), 7);
 }
 
-async fn the_longest_retention_holds(db: Db) {
+async fn the_retention_is_shortened_only_on_purpose(db: Db) {
     let probe = Probe::ok();
     let keeper = db.start(probe.config(&["first"]).retention(Duration::MAX)).await;
     let _hasty = db.start(probe.config(&["first"]).retention(ms(0))).await;
     db.send(Step::new("a", 0)).await;
     db.drained().await;
+    assert_mentions(db.set_retention(ms(0)).await.unwrap_err(), &["live relay", "retention"]);
+    // As in a restart.
+    keeper.shutdown().await.unwrap();
     // An expired id goes in the same transaction as the messages would.
     db.sql("INSERT INTO outbox_inbox (id, expires_at, token) VALUES ('expired', 1, 1)").await;
     until("it has pruned", async || db.count("outbox_inbox").await == 0).await;
     assert_eq!(db.count("outbox_messages").await, 1);
-    keeper.shutdown().await.unwrap();
+    assert_mentions(&Logs::named("outbox.retention_kept")[0], &["WARN", "outbox retention"]);
+    db.set_retention(ms(0)).await.unwrap();
     until("the shorter one holds", async || db.count("outbox_messages").await == 0).await;
 }

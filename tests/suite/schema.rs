@@ -11,9 +11,10 @@ databases!(
     the_sql_is_available_as_text,
     a_missing_newer_or_foreign_schema_is_named,
     two_outboxes_share_a_database,
-    a_dump_restores_with_work_in_every_state,
 );
-databases!([postgres, mysql]: an_outbox_can_have_its_own_schema);
+// pg_dump changes its session's settings, so it must not go through a pooler.
+databases!([postgres, mysql, sqlite]: a_dump_restores_with_work_in_every_state);
+databases!([postgres, pgbouncer, mysql]: an_outbox_can_have_its_own_schema);
 
 async fn ten_can_migrate_at_once(db: Db) {
     db.sql("CREATE TABLE _sqlx_migrations (version bigint); INSERT INTO _sqlx_migrations VALUES (7)").await;
@@ -52,10 +53,10 @@ async fn a_missing_newer_or_foreign_schema_is_named(db: Db) {
     assert_mentions(other.try_start(config.clone()).await.unwrap_err(), &["other_outbox", "migrate"]);
     db.sql("CREATE TABLE other_outbox (id bigint)").await;
     assert_mentions(other.migrate().await.unwrap_err(), &["other_outbox", "prefix"]);
-    db.sql("INSERT INTO outbox_schema VALUES (2, 1)").await;
+    db.sql("INSERT INTO outbox_schema VALUES (3, 2)").await;
     let relay = db.start(config.clone().lease(ms(900))).await;
-    db.sql("INSERT INTO outbox_schema VALUES (3, 3)").await;
-    assert_mentions(db.try_start(config).await.unwrap_err(), &["version 3", "upgrade"]);
+    db.sql("INSERT INTO outbox_schema VALUES (4, 4)").await;
+    assert_mentions(db.try_start(config).await.unwrap_err(), &["version 4", "upgrade"]);
     relay.stopped().await;
     assert!(matches!(relay.shutdown().await, Err(Error::Schema(_))));
 }
@@ -114,7 +115,7 @@ async fn a_dump_restores_with_work_in_every_state(db: Db) {
     db.send((steps("retrying", 1..3), Step::new("dead", 3), Step::new("leased", 4), Other::new("waiting", 5))).await;
     db.send(Envelope::new(Step::new("delayed", 6)).delay(HOUR)).await;
     until_dead(&db, 1).await;
-    until("it has settled", async || db.count("outbox_lanes").await == 2).await;
+    until("it has settled", async || db.count("outbox_lanes").await == 3).await;
     until_stuck(&db, LaneState::Retrying).await;
     let scratch = Scratch::create(db.kind, &db.kind.server()).await;
     copy(&db, &scratch.url).await;

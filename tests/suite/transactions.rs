@@ -10,7 +10,7 @@ databases!(
     a_timeout_frees_the_transaction,
 );
 databases!([sqlite]: a_hung_transaction_costs_an_attempt_within_the_lease);
-databases!([postgres]: a_swallowed_error_does_not_count_as_success);
+databases!([postgres, pgbouncer]: a_swallowed_error_does_not_count_as_success);
 
 async fn a_failed_handler_leaves_nothing(db: Db) {
     db.sql(EFFECTS).await;

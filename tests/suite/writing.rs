@@ -20,7 +20,7 @@ databases!(
     a_local_enqueue_needs_no_poll,
     a_dropped_call_leaves_no_transaction_open,
 );
-databases!([postgres, mysql]: a_late_commit_is_delivered_and_holds_nobody_up, two_open_transactions_share_a_key);
+databases!([postgres, pgbouncer, mysql]: a_late_commit_is_delivered_and_holds_nobody_up, two_open_transactions_share_a_key);
 databases!([postgres]: a_remote_enqueue_needs_no_poll, jsonb_and_infinite_times_are_taken);
 
 async fn only_what_commits_is_delivered(db: Db) {

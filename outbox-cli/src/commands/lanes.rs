@@ -69,7 +69,10 @@ fn other_causes(status: &Status) -> Vec<String> {
         causes.push(format!("No relay is running, with {} unrouted.", status.unrouted));
     }
     if status.waiting > 0 {
-        causes.push(format!("{} waiting for a taker, or behind one that is: see `outbox waiting`.", status.waiting));
+        causes.push(format!(
+            "{} waiting for a handler or a publisher, or behind one that is: see `outbox waiting`.",
+            status.waiting
+        ));
     }
     causes
 }

@@ -3,6 +3,7 @@ pub mod dead_letters;
 pub mod lanes;
 pub mod prune;
 pub mod relay;
+pub mod retention;
 pub mod show;
 pub mod status;
 pub mod subscribers;

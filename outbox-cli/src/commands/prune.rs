@@ -11,23 +11,25 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Prune {
-    /// Keep what was routed more recently than this. What is owed or dead is always kept
-    #[arg(long, default_value = "7d", value_parser = input::duration, value_name = "DURATION")]
-    older_than: Duration,
+    /// Keep what was routed more recently than this. What is owed or dead is always kept [default: the retention]
+    #[arg(long, value_parser = input::duration, value_name = "DURATION")]
+    older_than: Option<Duration>,
 }
 
 impl Prune {
     pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
-        let count = admin.count_prunable(self.older_than).await?;
+        // Before any relay has started, there is no retention and nothing to remove.
+        let older_than = self.older_than.or(admin.retention().await?).unwrap_or(Duration::MAX);
+        let count = admin.count_prunable(older_than).await?;
         if count > 0 {
             output.confirm(&format!(
                 "Remove {} older than {}?",
                 counted(count, "delivered message"),
-                span(self.older_than)
+                span(older_than)
             ))?;
         }
         let bar = ProgressBar::new(count);
-        let pruned = admin.prune(self.older_than, |so_far| bar.set_position(so_far.messages)).await?;
+        let pruned = admin.prune(older_than, |so_far| bar.set_position(so_far.messages)).await?;
         bar.finish_and_clear();
         output.either(&pruned, || {
             format!(

@@ -1,7 +1,7 @@
 use std::{io::IsTerminal, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use outbox::runtime::Config;
+use outbox::{StartProblemKind, runtime::Config};
 use outbox_brokers::{nats::Nats, rabbitmq::RabbitMq, redis::Redis, webhook::Webhook};
 use tracing_subscriber::EnvFilter;
 
@@ -9,7 +9,7 @@ use crate::{
     database,
     input::{self, duration, trimmed},
     monitoring::{endpoints, recorder},
-    serve,
+    serve, urls,
 };
 
 #[derive(clap::Args)]
@@ -17,13 +17,13 @@ pub struct Relay {
     /// The broker: nats://, tls:// (NATS), amqp(s)://, kafka(s)://, redis(s):// or http(s)://
     #[arg(long, env = "OUTBOX_TO", hide_env_values = true, value_name = "URL")]
     to: String,
-    /// The subscriber's name. Relays with one name share its work; give each destination its own
-    #[arg(long, env = "OUTBOX_NAME", default_value = "relay", value_parser = trimmed::<String>)]
-    name: String,
+    /// The subscriber's name. Relays with one name share its work; give each destination its own [default: relay]
+    #[arg(long, env = "OUTBOX_NAME", value_parser = trimmed::<String>)]
+    name: Option<String>,
     /// Publish only these topics; one that ends in * is a prefix
     #[arg(long, alias = "topic", env = "OUTBOX_TOPICS", value_delimiter = ',')]
     topics: Vec<String>,
-    /// Let messages of these names pass without a taker
+    /// Let messages of these names pass when nothing takes them
     #[arg(long, env = "OUTBOX_IGNORE", value_delimiter = ',', value_name = "NAMES")]
     ignore: Vec<String>,
     /// The CloudEvents source
@@ -41,12 +41,16 @@ pub struct Relay {
     /// For RabbitMQ: count a message that no queue takes as delivered
     #[arg(long, env = "OUTBOX_ALLOW_UNROUTED", value_parser = clap::builder::BoolishValueParser::new())]
     allow_unrouted: bool,
-    /// Hold a key's later messages until its dead letters are replayed or discarded
+    /// Hold a key's later messages until its dead letters are replayed or discarded; with false they go on
     #[arg(long, env = "OUTBOX_HOLD_ON_DEAD_LETTER", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(action = clap::ArgAction::Set, num_args = 0..=1, default_value = "true", default_missing_value = "true", value_name = "BOOL")]
     hold_on_dead_letter: bool,
     /// Publish at most this many messages a second, over all relays
     #[arg(long, env = "OUTBOX_RATE_LIMIT", value_parser = trimmed::<u32>, value_name = "COUNT")]
     rate_limit: Option<u32>,
+    /// Publish messages up to this many bytes, where that is over 16 MiB; a larger one becomes a dead letter
+    #[arg(long, env = "OUTBOX_MAX_PAYLOAD", value_parser = trimmed::<usize>, value_name = "BYTES")]
+    max_payload: Option<usize>,
     /// Serve /metrics and /healthz here
     #[arg(long, env = "OUTBOX_LISTEN", value_parser = input::address, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
@@ -75,6 +79,8 @@ macro_rules! settings {
 settings! {
     /// How many keys are published at once [default: 32]
     concurrency: usize = trimmed::<usize>, "OUTBOX_CONCURRENCY", "COUNT";
+    /// How many slow keys may be published on top of that [default: 8 times the concurrency]
+    max_slow: usize = trimmed::<usize>, "OUTBOX_MAX_SLOW", "COUNT";
     /// The most messages that are routed at once [default: 8192]
     batch_size: usize = trimmed::<usize>, "OUTBOX_BATCH_SIZE", "COUNT";
     /// How often an idle relay looks for work [default: 1s]
@@ -93,7 +99,7 @@ settings! {
     max_retry_backoff: Duration = duration, "OUTBOX_MAX_RETRY_BACKOFF", "DURATION";
     /// The largest share by which a wait is shortened [default: 0.5]
     retry_jitter: f64 = trimmed::<f64>, "OUTBOX_RETRY_JITTER", "SHARE";
-    /// How long delivered messages are kept, unless a live relay keeps them longer [default: 7d]
+    /// How long delivered messages are kept, unless the outbox keeps them longer: see `outbox retention` [default: 7d]
     retention: Duration = duration, "OUTBOX_RETENTION", "DURATION";
 }
 
@@ -113,7 +119,7 @@ impl Relay {
             Some(address) => Some((serve::listen(address).await?, recorder()?)),
             None => None,
         };
-        let relay = database.start(config).await?;
+        let relay = database.start(config, self.max_payload).await.map_err(suggest_a_name)?;
         if let Some((listener, metrics)) = server {
             crate::output::print(format_args!("Metrics are at http://{}/metrics", listener.local_addr()?))?;
             tokio::spawn(axum::serve(listener, endpoints(metrics, relay.monitor())).into_future());
@@ -125,9 +131,18 @@ impl Relay {
         Ok(relay.shutdown().await?)
     }
 
+    fn destination(&self, url: &str) -> String {
+        let exchange = if url.starts_with("amqp") { format!(", exchange {}", self.exchange) } else { String::new() };
+        urls::without_secrets(url) + &exchange
+    }
+
     fn config(&self) -> Result<Config> {
         anyhow::ensure!(!self.publish_timeout.is_zero(), "--publish-timeout must be longer than zero");
-        let config = self.settings.config().ignore(&self.ignore).subscriber(&self.name, |settings| {
+        let (name, url) = (self.name.as_deref().unwrap_or("relay"), input::url(&self.to));
+        urls::check_broker(&url)?;
+        let config = self.settings.config().ignore(&self.ignore).subscriber(name, |settings| {
+            // Relays that were given one name share its work on purpose, perhaps through different addresses.
+            let settings = if self.name.is_some() { settings } else { settings.destination(self.destination(&url)) };
             let settings = if self.topics.is_empty() { settings } else { settings.topics(&self.topics) };
             let settings = self
                 .rate_limit
@@ -137,10 +152,9 @@ impl Relay {
         });
         macro_rules! publishing {
             ($publisher:expr) => {
-                config.publisher(&self.name, $publisher.source(&self.source).timeout(self.publish_timeout))
+                config.publisher(name, $publisher.source(&self.source).timeout(self.publish_timeout))
             };
         }
-        let url = input::url(&self.to);
         Ok(match url.split(':').next().unwrap_or_default() {
             "nats" | "tls" => publishing!(Nats::new(&url)?),
             "amqp" | "amqps" if self.allow_unrouted => {
@@ -162,5 +176,16 @@ impl Relay {
                 "--to has an unknown scheme: use nats, tls, amqp, amqps, kafka, kafkas, redis, rediss, http or https"
             ),
         })
+    }
+}
+
+fn suggest_a_name(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(outbox::Error::CannotStart(problems))
+            if problems.iter().any(|one| one.kind() == StartProblemKind::DestinationTaken) =>
+        {
+            anyhow::anyhow!("{error}, with --name")
+        }
+        _ => error,
     }
 }

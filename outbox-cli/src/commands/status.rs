@@ -5,12 +5,12 @@ use outbox_sqlx::admin::Admin;
 
 use crate::{
     input,
-    output::{Output, counted, note, span, table},
+    output::{Output, counted, line, note, span, table},
 };
 
 #[derive(clap::Args)]
 pub struct Status {
-    /// Exit with 3 on any dead letter, or on lag over --max-lag
+    /// Exit with 3 on any dead letter, on lag over --max-lag, or if a relay reports a problem
     #[arg(long)]
     check: bool,
     /// How old the oldest pending message may be
@@ -30,13 +30,20 @@ impl Status {
             let subscribers = if status.subscribers.is_empty() { "No subscriber has registered yet.".into() } else { table(headings, rows) };
             let oldest = status.oldest_unrouted_age.map(|age| format!(" (oldest {})", span(age))).unwrap_or_default();
             let (relays, unrouted, delayed, waiting) = (counted(status.relays, "live relay"), status.unrouted, status.delayed, status.waiting);
-            format!("{subscribers}\n\n{relays}; {unrouted} unrouted{oldest}, {delayed} delayed, {waiting} waiting for a taker")
+            let mut text = format!("{subscribers}\n\n{relays}; {unrouted} unrouted{oldest}, {delayed} delayed, {waiting} waiting for a handler or a publisher");
+            status.notices().iter().for_each(|notice| text += &format!("\n{}", line(notice)));
+            text
         });
         let dead = (status.dead() > 0)
             .then(|| format!("{}: see `outbox dead-letters list`", counted(status.dead(), "dead letter")));
         let late =
             (status.lag() > self.max_lag).then(|| format!("the lag is {}: see `outbox lanes`", span(status.lag())));
-        let problems: Vec<_> = dead.into_iter().chain(late).filter(|_| self.check).collect();
+        let problems: Vec<_> = dead
+            .into_iter()
+            .chain(late)
+            .chain(status.problems.iter().map(|problem| line(problem)))
+            .filter(|_| self.check)
+            .collect();
         problems.iter().for_each(|problem| note(&format!("check failed: {problem}")));
         if problems.is_empty() { printed.map(|()| ExitCode::SUCCESS) } else { Ok(ExitCode::from(3)) }
     }

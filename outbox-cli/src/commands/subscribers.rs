@@ -21,7 +21,7 @@ enum Command {
     Pause { name: String },
     /// Let a paused one go on
     Resume { name: String },
-    /// Remove one that no relay has any more, with its backlog and dead letters
+    /// Remove one that no relay has any more, with its backlog and dead letters; or, as SUBSCRIBER/HANDLER, an absent handler
     Retire { name: String },
 }
 
@@ -37,7 +37,12 @@ impl Subscribers {
                         one.state().to_string(),
                         one.relays.to_string(),
                         one.pending.to_string(),
-                        one.handlers.join(", "),
+                        one.handlers
+                            .iter()
+                            .cloned()
+                            .chain(one.absent.iter().map(|name| format!("{name} (absent)")))
+                            .collect::<Vec<_>>()
+                            .join(", "),
                     ]
                 })
             }
@@ -56,6 +61,16 @@ impl Subscribers {
                 let name = subscriber(admin, &name).await?.name;
                 admin.resume(&name).await?;
                 output.either(&json!({ "resumed": name }), || format!("Resumed {name}."))
+            }
+            Command::Retire { name } if name.contains('/') => {
+                let (owner, handler) = name.split_once('/').unwrap_or_default();
+                let (owner, handler) = (subscriber(admin, owner).await?.name, handler.trim());
+                output
+                    .confirm(&format!("Retire {owner}/{handler}, dropping the messages that are set aside for it?"))?;
+                admin.retire_handler(&owner, handler).await?;
+                output.either(&json!({ "retired": format!("{owner}/{handler}") }), || {
+                    format!("Retired {owner}/{handler}.")
+                })
             }
             Command::Retire { name } => {
                 let one = subscriber(admin, &name).await?;

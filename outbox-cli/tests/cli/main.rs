@@ -62,11 +62,7 @@ fn assert_mentions(text: &str, parts: &[&str]) {
 /// Leaves three dead letters, two retrying lanes and a waiting message. Gives the first dead letter's id.
 async fn trouble(db: &Db) -> Uuid {
     let probe = Probe::failing(|call| {
-        Some(if call.key == "dead" {
-            Failure::permanent(HOSTILE)
-        } else {
-            Failure::retry_after(ms(3_600_000), HOSTILE)
-        })
+        Some(if call.key == "dead" { Failure::skip(HOSTILE) } else { Failure::retry_after(ms(3_600_000), HOSTILE) })
     });
     let (relay, id) = (db.start(probe.config(&["first"])).await, Uuid::new_v4());
     let payload = if db.kind == outbox_tests::Kind::MySql { PAYLOAD.replace('\\', "\\\\") } else { PAYLOAD.into() }

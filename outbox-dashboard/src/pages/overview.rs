@@ -23,12 +23,13 @@ pub async fn overview(layout: Layout, State(App { admin, history }): State<App>)
             ("Lag", html! { (span(status.lag())) }, "oldest pending".into()),
             ("Stuck lanes", count(stuck, "warn", "lanes"), "retrying or held".into()),
             ("Dead letters", count(status.dead(), "bad", "dead-letters"), "given up on".into()),
-            ("Waiting", count(status.waiting, "warn", "waiting"), "for a taker".into()),
+            ("Waiting", count(status.waiting, "warn", "waiting"), "for a handler or a publisher".into()),
             ("Delayed", html! { (number(status.delayed)) }, "not due yet".into()),
         ];
         let headings = ["Subscriber", "State", "Pending#", "Oldest#", "Retrying#", "Held#", "Dead#", "Relays#", ""];
         Ok(html! {
             @if status.relays == 0 { p.notice.bad role="alert" { "No relay is running, so nothing is being delivered." } }
+            @for notice in status.notices() { p.notice.bad role="alert" { (notice) } }
             section.tiles { @for (name, value, note) in tiles { .card { .muted { (name) } .value { (value) } small.muted { (note) } } } }
             section.charts {
                 (chart("Backlog", &samples, |sample| sample.backlog as f64, |peak| number(peak as u64)))

@@ -2,27 +2,62 @@ use std::{fmt, str::FromStr, time::SystemTime};
 
 use outbox::{
     Error,
-    store::{LaneId, Letter},
+    store::{DbTime, Position, StoredNumber},
 };
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{Admin, Filter, filter::limit, handlers, rfc3339};
+use super::{
+    filter::{Filter, limit},
+    handle::{Admin, handlers, rfc3339},
+};
 use crate::{
-    sql::{Result, time},
-    tables::{lanes, letters},
+    sql::{ProducerText, Result, row},
+    tables::letters::{LaneLetter, LetterColumns},
 };
 
-const FROM: &str =
-    "FROM @letters d JOIN @messages t ON t.lane = d.lane AND t.position = d.position WHERE d.position <> 0";
-/// Those that are not being replayed.
-pub(super) const DEAD: &str = "d.replaying = 0";
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Which {
+    Dead,
+    DeadOrReplaying,
+}
+
+impl Which {
+    /// A dead letter has no message if someone has deleted that.
+    fn select(self, columns: &str) -> String {
+        format!(
+            "SELECT {columns} FROM @letters d LEFT JOIN @messages t ON t.lane = d.lane AND t.position = d.position
+             WHERE d.position <> 0{}",
+            if self == Self::Dead { " AND d.replaying = 0" } else { "" }
+        )
+    }
+}
+
+row! {
+    struct FoundRow {
+        letter: LetterColumns,
+        id: Option<Uuid> = "t.id",
+        key: Option<ProducerText> = "t.aggregate_id",
+        dead_at: DbTime = "d.dead_at",
+    }
+}
+
+row! {
+    struct GroupRow {
+        subscriber: String = "d.subscriber",
+        handler: String = "d.handler",
+        event: String = "d.event_type",
+        error: String = "d.error",
+        count: u64 = "count(*)",
+        last_at: DbTime = "max(d.dead_at)",
+    }
+}
 
 /// A message that one subscriber gave up on. [`Admin::message`] has its payload.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct DeadLetter {
-    /// The message's id.
+    /// The message's id; nil if its row has been deleted.
     pub id: Uuid,
     /// The event's name.
     pub event: String,
@@ -48,7 +83,7 @@ pub struct DeadLetter {
 /// A place in the list of dead letters. It can be printed and parsed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cursor {
-    position: i64,
+    position: Position,
     subscriber: String,
 }
 
@@ -72,8 +107,7 @@ pub struct DeadLetterGroup {
 }
 
 pub(super) struct Found {
-    pub lane: LaneId,
-    pub letter: Letter,
+    pub stored: LaneLetter,
     pub report: DeadLetter,
 }
 
@@ -90,66 +124,73 @@ impl Admin {
         cursor: Option<&Cursor>,
         limit: usize,
     ) -> Result<Vec<DeadLetter>> {
-        let found = self.find_letters(filter, DEAD, cursor, limit).await?;
+        let found = self.find_letters(filter, Which::Dead, cursor, limit).await?;
         Ok(found.into_iter().map(|found| found.report).collect())
     }
 
     /// How many dead letters match.
     pub async fn count_dead_letters(&self, filter: &Filter) -> Result<u64> {
-        self.count_letters(filter, DEAD).await
+        self.count_letters(filter, Which::Dead).await
     }
 
     /// The dead letters that match, grouped by error, largest group first.
     pub async fn dead_letter_groups(&self, filter: &Filter, groups: usize) -> Result<Vec<DeadLetterGroup>> {
-        const ALIKE: &str = "d.subscriber, d.handler, d.event_type, d.error";
-        let select = format!("SELECT {ALIKE}, count(*), max(d.dead_at) {FROM} AND {DEAD}");
-        let query = filter
-            .on_letters(&self.db)
-            .query(&select, &format!("GROUP BY {ALIKE} ORDER BY 5 DESC, 6 DESC {}", limit(groups)));
-        let mut conn = self.db.connect().await?;
-        conn.fetch(query, |row| {
-            let (subscriber, handlers, event, error) = (row.text()?, handlers(&row.text()?), row.text()?, row.text()?);
-            Ok(DeadLetterGroup { subscriber, handlers, event, error, count: row.count()?, last_at: time(row.int()?) })
-        })
-        .await
+        let back = format!(
+            "GROUP BY d.subscriber, d.handler, d.event_type, d.error ORDER BY count(*) DESC, max(d.dead_at) DESC {}",
+            limit(groups)
+        );
+        let query = filter.on_letters().query("group dead letters", &Which::Dead.select("@columns"), &back);
+        let group = |GroupRow { subscriber, handler, event, error, count, last_at }| DeadLetterGroup {
+            subscriber,
+            handlers: handlers(&handler),
+            event,
+            error,
+            count,
+            last_at: last_at.into(),
+        };
+        Ok(self.db.connect().await?.fetch(query).await?.into_iter().map(group).collect())
     }
 
-    pub(super) async fn count_letters(&self, filter: &Filter, which: &str) -> Result<u64> {
-        let query = filter.on_letters(&self.db).query(&format!("SELECT count(*) {FROM} AND {which}"), "");
-        self.db.connect().await?.fetch_one(query, |row| row.count()).await
+    pub(super) async fn count_letters(&self, filter: &Filter, which: Which) -> Result<u64> {
+        let query = filter.on_letters().query("count dead letters", &which.select("count(*)"), "");
+        Ok(self.db.connect().await?.fetch_value(query).await?.unwrap_or(0))
     }
 
     pub(super) async fn find_letters(
         &self,
         filter: &Filter,
-        which: &str,
+        which: Which,
         after: Option<&Cursor>,
         rows: usize,
     ) -> Result<Vec<Found>> {
-        let mut conditions = filter.on_letters(&self.db);
+        let mut conditions = filter.on_letters();
         if let Some(Cursor { position, subscriber }) = after {
             conditions.add("d.position >= ?", Some(*position));
             conditions.add(&format!("(d.position > {position} OR d.subscriber > ?)"), Some(&**subscriber));
         }
-        let select = format!(
-            "SELECT d.lane, d.subscriber, {}, t.id, t.aggregate_id, d.dead_at {FROM} AND {which}",
-            letters::COLUMNS
-        );
-        let query = conditions.query(&select, &format!("ORDER BY d.position, d.subscriber {}", limit(rows)));
-        let mut conn = self.db.connect().await?;
-        conn.fetch(query, |row| {
-            let (lane, letter) = (lanes::read_id(row)?, letters::read(row)?);
-            let Letter { position, name: event, handler, error, attempts, progress, .. } = letter.clone();
-            let (subscriber, handlers, done) = (lane.subscriber.to_string(), handlers(&handler), progress.done);
-            let (id, key, dead_at) = (row.uuid()?, row.maybe_text()?, time(row.int()?));
-            let cursor = Cursor { position, subscriber: subscriber.clone() };
-            Ok(Found {
-                lane,
-                letter,
-                report: DeadLetter { id, event, key, subscriber, handlers, done, attempts, error, dead_at, cursor },
-            })
-        })
-        .await
+        let order = format!("ORDER BY d.position, d.subscriber {}", limit(rows));
+        let query = conditions.query("list dead letters", &which.select("@columns"), &order);
+        Ok(self.db.connect().await?.fetch::<FoundRow>(query).await?.into_iter().map(Found::from).collect())
+    }
+}
+
+impl From<FoundRow> for Found {
+    fn from(row: FoundRow) -> Self {
+        let stored = LaneLetter::from(row.letter);
+        let (letter, subscriber) = (stored.letter.clone(), stored.lane.subscriber.to_string());
+        let report = DeadLetter {
+            id: row.id.unwrap_or_default(),
+            event: letter.name,
+            key: row.key.map(|key| key.text),
+            handlers: handlers(&letter.handler),
+            done: letter.progress.done,
+            attempts: letter.attempts,
+            error: letter.error,
+            dead_at: row.dead_at.into(),
+            cursor: Cursor { position: letter.position, subscriber: subscriber.clone() },
+            subscriber,
+        };
+        Self { stored, report }
     }
 }
 
@@ -164,7 +205,7 @@ impl FromStr for Cursor {
 
     fn from_str(text: &str) -> Result<Self> {
         let parse = |(position, subscriber): (&str, &str)| {
-            Some(Self { position: position.parse().ok()?, subscriber: subscriber.into() })
+            Some(Self { position: Position::decode(position.parse().ok()?), subscriber: subscriber.into() })
         };
         text.trim()
             .split_once('.')

@@ -2,13 +2,13 @@ use std::time::SystemTime;
 
 use outbox::{
     Error,
-    store::{key_lane, micros},
+    store::{DbTime, LaneNumber},
 };
 use uuid::Uuid;
 
-use super::Admin;
+use super::handle::Admin;
 use crate::{
-    sql::{Db, Query, Result, Value, time},
+    sql::{Planning, Query, Result, Value},
     tables::state,
 };
 
@@ -59,40 +59,42 @@ impl Filter {
         handler: impl Into<String>, error: impl Into<String>, exact_error: impl Into<String>
     }
 
-    fn until_micros(&self) -> Option<i64> {
-        self.until.map(|until| micros(until.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()))
+    /// The conditions on a message `t`, except the one on time.
+    fn on_columns(&self) -> Conditions {
+        let mut conditions = Conditions::default();
+        conditions.add("t.id = @uuid(?)", self.id.map(|id| id.to_string()));
+        conditions.add("t.lane = ?", self.key.as_deref().map(LaneNumber::of_key));
+        conditions.add("@text(t.aggregate_id) = ?", self.key.as_deref());
+        conditions.add("@text(t.event_type) = ?", self.event.as_deref().map(str::trim));
+        conditions
     }
 
     /// The conditions on a message `t`.
-    pub(super) fn on_messages(&self, db: &Db) -> Conditions {
-        let mut conditions = Conditions::default();
-        conditions.add(&format!("t.id = {}", db.dialect.cast("?", "uuid")), self.id.map(|id| id.to_string()));
-        conditions.add("t.lane = ?", self.key.as_deref().map(key_lane));
-        conditions.add("t.aggregate_id = ?", self.key.as_deref());
-        conditions.add("t.event_type = ?", self.event.as_deref().map(str::trim));
-        conditions.add("t.routed_at <= ?", self.until_micros());
+    pub(super) fn on_messages(&self) -> Conditions {
+        let mut conditions = self.on_columns();
+        conditions.add("t.routed_at <= ?", self.until.map(DbTime::from));
         conditions
     }
 
     /// The conditions on a dead letter `d` of a message `t`.
-    pub(super) fn on_letters(&self, db: &Db) -> Conditions {
-        let (mut conditions, dialect) = (self.on_messages(db), db.dialect);
+    pub(super) fn on_letters(&self) -> Conditions {
+        let mut conditions = self.on_columns();
         conditions.add("d.subscriber = ?", self.subscriber.as_deref().map(str::trim));
         // Handlers that failed together are listed as "a, b".
-        let listed = dialect.contains("concat(', ', d.handler, ',')", "?");
-        conditions.add(&listed, self.handler.as_ref().map(|handler| format!(", {},", handler.trim())));
-        conditions.add(&dialect.contains("lower(d.error)", "lower(?)"), self.error.as_deref());
-        conditions.add("d.dead_at <= ?", self.until_micros());
+        let listed = self.handler.as_ref().map(|handler| format!(", {},", handler.trim()));
+        conditions.add("@contains(concat(', ', d.handler, ','), ?)", listed);
+        conditions.add("@contains(lower(d.error), lower(?))", self.error.as_deref());
+        conditions.add("d.dead_at <= ?", self.until.map(DbTime::from));
         conditions.add("d.error = ?", self.exact_error.as_deref());
         conditions
     }
 
     /// Leaving a condition out would select more than was meant.
-    pub(super) fn only_on_messages(&self, db: &Db) -> Result<Conditions> {
+    pub(super) fn only_on_messages(&self) -> Result<Conditions> {
         if self.subscriber.is_some() || self.handler.is_some() || self.error.is_some() || self.exact_error.is_some() {
             return Err(Error::Invalid("waiting messages are selected by id, key or event name only".into()));
         }
-        Ok(self.on_messages(db))
+        Ok(self.on_messages())
     }
 }
 
@@ -100,7 +102,7 @@ impl Admin {
     /// Leaves out of a filter whatever dies or starts to wait from now on, so that what you count and ask about is what
     /// you then change.
     pub async fn as_of_now(&self, filter: Filter) -> Result<Filter> {
-        let now = time(state::clock(&mut self.db.connect().await?).await?.0);
+        let now = state::now(&mut self.db.connect().await?).await?.into();
         Ok(Filter { until: filter.until.or(Some(now)), ..filter })
     }
 }
@@ -127,8 +129,8 @@ impl Conditions {
     }
 
     /// `front` ends inside a `WHERE` clause. It is planned for its values, and not kept.
-    pub fn query(&self, front: &str, back: &str) -> Query {
-        Query::new(format!("{front}{} {back}", self.sql)).bind_all(self.values.clone()).prepared(false)
+    pub fn query(&self, name: &'static str, front: &str, back: &str) -> Query {
+        Query::new(name, format!("{front}{} {back}", self.sql)).bind_all(self.values.clone()).planning(Planning::Once)
     }
 }
 

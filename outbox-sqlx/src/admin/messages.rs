@@ -2,22 +2,24 @@ use std::{fmt, time::SystemTime};
 
 use outbox::{
     Error, Message,
-    store::{Body, Interest, Lane, LaneId, LaneState, Letter, Stored, Topology, key_lane},
+    status::LaneState,
+    store::{Body, Interest, Lane, LaneId, LaneNumber, Location, Position, Stored, Topology},
 };
 use serde::{Serialize, ser::SerializeMap};
 use uuid::Uuid;
 
 use super::{
-    Admin, Filter,
-    filter::{Conditions, limit},
+    filter::{Conditions, Filter, limit},
+    handle::{Admin, handlers},
 };
 use crate::{
-    sql::{Conn, Query, Result, time},
+    sql::{Conn, Query, Result},
     tables::{
-        discards::Discards,
-        letters,
+        lanes,
+        letters::{self, LaneLetter},
+        marks::Discards,
         messages::{self, Bodies},
-        packs, roster, state,
+        roster, unrouted,
     },
 };
 
@@ -77,6 +79,8 @@ pub enum DeliveryState {
     Pending,
     /// Its lane is stuck at it.
     Stuck(LaneState),
+    /// It is kept for a handler that is absent, or that is catching up. The other handlers have finished it.
+    SetAside,
     /// It is a dead letter.
     Dead,
     /// It is a dead letter that is being replayed.
@@ -97,7 +101,7 @@ impl MessageReport {
 impl Admin {
     /// One message, whole. Of several with one id, the latest.
     pub async fn message(&self, id: Uuid) -> Result<MessageReport> {
-        let found = self.search(&Filter::all().id(id), 1, Bodies::All).await?.pop();
+        let found = self.search(&Filter::all().id(id), 1, Bodies::ALL).await?.pop();
         found.ok_or_else(|| {
             Error::NotFound(format!("no message has the id {id}: it may be mistyped, or past its retention"))
         })
@@ -105,100 +109,131 @@ impl Admin {
 
     /// A key's last messages, oldest first.
     pub async fn history(&self, key: &str, limit: usize) -> Result<Vec<MessageReport>> {
-        self.search(&Filter::all().key(key), limit, Bodies::Small).await
+        self.search(&Filter::all().key(key), limit, Bodies::SMALL).await
     }
 
     async fn search(&self, filter: &Filter, rows: usize, bodies: Bodies) -> Result<Vec<MessageReport>> {
-        let (db, mut conn) = (&self.db, self.db.connect().await?);
+        let mut conn = self.db.connect().await?;
         let mut conditions = Conditions::default();
-        conditions.add(&format!("lower({}) = ?", db.dialect.cast("t.id", "text")), filter.id.map(|id| id.to_string()));
-        conditions.add("t.aggregate_id = ?", filter.key.as_deref());
-        let select = format!("SELECT 0, {} FROM @outbox t WHERE 1 = 1", messages::unrouted_columns(db, bodies));
-        let mut queries = vec![conditions.query(&select, &format!("ORDER BY t.seq + 0 DESC {}", limit(rows)))];
-        let hint = db.dialect.hint(if filter.id.is_some() { "id" } else { "lane" });
-        let select = format!("SELECT t.lane, {} FROM @messages t {hint} WHERE", messages::columns(bodies));
-        // Written so that the index on positions cannot serve the search.
+        conditions.add("lower(@text(@unrouted_id)) = ?", filter.id.map(|id| id.to_string()));
+        conditions.add(&format!("{} = ?", unrouted::key()), filter.key.as_deref());
+        let order = format!("ORDER BY t.seq + 0 DESC {}", limit(rows));
+        let query = conditions.query("search unrouted messages", "SELECT @columns FROM @outbox t WHERE 1 = 1", &order);
+        let mut found = unrouted::fetch(&mut conn, query, bodies).await?;
+        let index = if filter.id.is_some() { "id" } else { "lane" };
+        // First the waiting ones, and then the routed. It is written so that the index on positions cannot serve it.
         for (sign, order) in [("<", "ASC"), (">", "DESC")] {
+            let select = format!("SELECT @columns FROM @messages t @index({index}) WHERE t.position + 0 {sign} 0");
             let order = format!("ORDER BY t.lane {order}, t.position {order} {}", limit(rows));
-            queries.push(filter.on_messages(db).query(&format!("{select} t.position + 0 {sign} 0"), &order));
-        }
-        let mut found = Vec::new();
-        for query in queries {
-            found.extend(conn.fetch(query, |row| Ok((row.int()?, messages::read(row)?))).await?);
+            found.extend(
+                messages::fetch(&mut conn, filter.on_messages().query("search messages", &select, &order), bodies)
+                    .await?,
+            );
         }
         // MySQL compares text without its trailing spaces, and a message may have been routed between the reads.
-        found.retain(|(_, stored)| filter.key.is_none() || stored.message.key() == filter.key.as_deref());
-        let routed: Vec<_> =
-            found.iter().filter(|(_, one)| one.position() != 0).map(|(_, one)| one.message.id()).collect();
-        found.retain(|(_, stored)| stored.position() != 0 || !routed.contains(&stored.message.id()));
-        found.sort_by_key(|(_, stored)| std::cmp::Reverse((stored.position() == 0, stored.position().abs())));
+        found.retain(|stored| filter.key.is_none() || stored.message.key() == filter.key.as_deref());
+        let is_unrouted = |stored: &Stored| stored.location == Location::Unrouted;
+        let routed: Vec<_> = found.iter().filter(|one| !is_unrouted(one)).map(|one| one.message.id()).collect();
+        found.retain(|stored| !is_unrouted(stored) || !routed.contains(&stored.message.id()));
+        found.sort_by_key(|stored| std::cmp::Reverse(stored.position()));
         found.truncate(rows);
         found.reverse();
-        let lane = filter.key.as_deref().map(key_lane).or(found.first().map(|(lane, _)| *lane));
-        reports(&mut conn, lane, found.into_iter().map(|(_, stored)| stored).collect()).await
+        reports(&mut conn, found).await
     }
 }
 
-/// The routed ones of `messages` are all of one lane.
-pub(super) async fn reports(conn: &mut Conn, lane: Option<i64>, messages: Vec<Stored>) -> Result<Vec<MessageReport>> {
-    let (topology, now) = (roster::read(conn).await?.0.topology, time(state::clock(conn).await?.0));
-    let id = |name: &String| Some(LaneId { lane: lane?, subscriber: name.as_str().into() });
-    let ids: Vec<_> = topology.subscribers.keys().filter_map(id).collect();
-    let lanes = packs::find(conn, ids.iter().collect()).await?;
-    let first = messages.iter().map(Stored::position).filter(|&position| position > 0).min();
-    let letters = Query::new(format!(
-        "SELECT d.subscriber, {} FROM @letters d WHERE lane = $1 AND position >= $2",
-        letters::COLUMNS
-    ));
-    let letters = conn.fetch(letters.bind(lane).bind(first), |row| Ok((row.text()?, letters::read(row)?))).await?;
-    let discards = Discards::read(conn, messages.iter().map(Stored::position).collect()).await?;
+/// The routed ones of `messages` must all be of one lane.
+pub(super) async fn reports(conn: &mut Conn, messages: Vec<Stored>) -> Result<Vec<MessageReport>> {
+    let snapshot = roster::read(conn).await?;
+    let work = Work::read(conn, &snapshot.roster.topology, &messages).await?;
     let report = |stored: Stored| MessageReport {
-        stage: match stored.position() {
-            0 if stored.ready_at > now => Stage::Delayed,
-            0 => Stage::Unrouted,
-            ..0 => Stage::Waiting,
-            _ => Stage::Routed,
+        stage: match stored.location {
+            Location::Unrouted if stored.ready_at > snapshot.now => Stage::Delayed,
+            Location::Unrouted => Stage::Unrouted,
+            Location::Waiting(_) => Stage::Waiting,
+            Location::Routed(_) => Stage::Routed,
         },
-        deliveries: deliveries(&topology, &stored, &lanes, &letters, &discards),
+        deliveries: work.deliveries(&snapshot.roster.topology, &stored),
         has_payload: stored.body != Body::Deferred,
         topic: stored.topic().map(String::from),
-        due_at: stored.ready_at,
+        due_at: stored.ready_at.into(),
         message: std::sync::Arc::unwrap_or_clone(stored.message),
     };
     Ok(messages.into_iter().map(report).collect())
 }
 
-fn deliveries(
-    topology: &Topology,
-    stored: &Stored,
-    lanes: &[Lane],
-    letters: &[(String, Letter)],
-    discards: &Discards,
-) -> Vec<Delivery> {
-    let position = stored.position();
-    let delivery = |subscriber: &String| {
-        let lane = lanes.iter().find(|lane| *lane.id.subscriber == **subscriber);
-        let trouble = lane.and_then(|lane| lane.trouble.as_ref()).filter(|trouble| trouble.position == position);
-        let letter = letters.iter().find(|(theirs, letter)| theirs == subscriber && letter.position == position);
-        let (state, fault) = match (letter, trouble) {
-            (Some((_, Letter { replaying, attempts, handler, error, .. })), _) => (
-                if *replaying { DeliveryState::Replaying } else { DeliveryState::Dead },
-                Some((*attempts, handler, error)),
-            ),
-            _ if discards.contains(subscriber, position) => (DeliveryState::Discarded, None),
-            _ if !lane.is_some_and(|lane| (lane.head..=lane.tail).contains(&position)) => (DeliveryState::Done, None),
-            (_, Some(trouble)) => {
-                (DeliveryState::Stuck(trouble.state), Some((trouble.attempts, &trouble.handler, &trouble.error)))
-            }
-            _ => (DeliveryState::Pending, None),
+/// What all subscribers have of one key.
+#[derive(Default)]
+struct Work {
+    lanes: Vec<Lane>,
+    letters: Vec<LaneLetter>,
+    discards: Discards,
+}
+
+fn routed_at(stored: &Stored) -> Option<Position> {
+    if let Location::Routed(position) = stored.location { Some(position) } else { None }
+}
+
+impl Work {
+    async fn read(conn: &mut Conn, topology: &Topology, messages: &[Stored]) -> Result<Self> {
+        let Some((first, position)) = messages.iter().find_map(|stored| Some((stored, routed_at(stored)?))) else {
+            return Ok(Self::default());
         };
-        let (attempts, handlers, error) =
-            fault.map(|(n, handler, error)| (n, super::handlers(handler), Some(error.clone()))).unwrap_or_default();
-        Delivery { subscriber: subscriber.clone(), state, attempts, handlers, error }
-    };
-    let takers =
-        topology.subscribers.iter().filter(|(_, known)| known.interest(&stored.message, position) != Interest::None);
-    takers.map(|(name, _)| delivery(name)).collect()
+        let number = first.message.key().map_or(LaneNumber::Keyless(position), LaneNumber::of_key);
+        let ids: Vec<_> =
+            topology.subscribers.keys().map(|name| LaneId { number, subscriber: name.as_str().into() }).collect();
+        let query = Query::new(
+            "read a key's dead letters",
+            "SELECT @columns FROM @letters d WHERE lane = $1 AND position >= $2",
+        );
+        Ok(Self {
+            lanes: lanes::find(conn, ids.iter().collect()).await?,
+            letters: letters::fetch(conn, query.bind(number).bind(position)).await?,
+            discards: Discards::read(conn, messages.iter().filter_map(routed_at).collect()).await?,
+        })
+    }
+
+    fn deliveries(&self, topology: &Topology, stored: &Stored) -> Vec<Delivery> {
+        let Some(position) = routed_at(stored) else { return Vec::new() };
+        let mut deliveries = Vec::new();
+        for (name, known) in &topology.subscribers {
+            let concerned =
+                || known.subscriptions.iter().filter(|one| one.interest(&stored.message, position) != Interest::None);
+            if concerned().next().is_none() {
+                continue;
+            }
+            let lane = self.lanes.iter().find(|lane| *lane.id.subscriber == **name);
+            let asides = lane.into_iter().flat_map(|lane| &lane.progress.set_aside);
+            let mut asides = asides.filter(|aside| aside.from <= position);
+            let is_set_aside = asides.any(|aside| concerned().any(|one| one.binding.is_covered_by(aside)));
+            deliveries.push(self.delivery(name, lane, position, is_set_aside));
+        }
+        deliveries
+    }
+
+    fn delivery(&self, subscriber: &str, lane: Option<&Lane>, position: Position, is_set_aside: bool) -> Delivery {
+        let letter =
+            self.letters.iter().find(|one| *one.lane.subscriber == *subscriber && one.letter.position == position);
+        let stall = lane.and_then(|lane| lane.stall.clone()).filter(|stall| stall.position == position);
+        let (state, fault) = match (letter, stall) {
+            (Some(LaneLetter { letter, .. }), stall) if letter.replaying => {
+                (DeliveryState::Replaying, stall.or_else(|| Some(letter.as_stall())))
+            }
+            (Some(LaneLetter { letter, .. }), _) => (DeliveryState::Dead, Some(letter.as_stall())),
+            _ if self.discards.contains(subscriber, position) => (DeliveryState::Discarded, None),
+            (None, Some(stall)) => (DeliveryState::Stuck(stall.state), Some(stall)),
+            _ if lane.is_some_and(|lane| (lane.head..=lane.tail).contains(&position)) => (DeliveryState::Pending, None),
+            _ if is_set_aside => (DeliveryState::SetAside, None),
+            _ => (DeliveryState::Done, None),
+        };
+        Delivery {
+            subscriber: subscriber.into(),
+            state,
+            attempts: fault.as_ref().map_or(0, |fault| fault.attempts),
+            handlers: fault.as_ref().map(|fault| handlers(&fault.handler)).unwrap_or_default(),
+            error: fault.map(|fault| fault.error),
+        }
+    }
 }
 
 impl fmt::Display for Stage {
@@ -211,6 +246,7 @@ impl fmt::Display for DeliveryState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Stuck(state) => state.fmt(f),
+            Self::SetAside => f.pad("set aside"),
             other => f.pad(&format!("{other:?}").to_lowercase()),
         }
     }

@@ -1,18 +1,42 @@
 use std::time::SystemTime;
 
+use outbox::store::{DbTime, Flags, LaneNumber, Location};
 use serde::Serialize;
 
-use super::{Admin, Filter, MessageReport, PAGE, filter::limit, messages::reports, rfc3339};
+use super::{
+    filter::{Filter, limit},
+    handle::{Admin, PAGE, rfc3339},
+    messages::{MessageReport, reports},
+};
 use crate::{
-    sql::{Batch, Result, time},
+    sql::{Batch, ProducerText, Query, Result, row},
     tables::{
         messages::{self, Bodies},
-        state::State,
+        state::RouteState,
     },
 };
 
-const FROM: &str = "FROM @messages t WHERE t.position < 0";
-const BEHIND: &str = "t.flags >= 4";
+const SELECT: &str = "SELECT @columns FROM @messages t WHERE t.position < 0";
+
+fn is_behind() -> String {
+    format!("(t.flags & {}) <> 0", Flags::BEHIND)
+}
+
+row! {
+    struct GroupRow {
+        event: ProducerText = "t.event_type",
+        count: u64 = "count(*)",
+        behind: u64 = format!("count(CASE WHEN {} THEN 1 END)", is_behind()),
+        since: DbTime = "min(t.ready_at)",
+    }
+}
+
+row! {
+    struct PlaceRow {
+        location: Location = "t.position",
+        lane: LaneNumber = "t.lane",
+    }
+}
 
 /// The waiting messages of one name.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -22,7 +46,7 @@ pub struct WaitingGroup {
     pub event: String,
     /// How many wait.
     pub count: u64,
-    /// How many of those have a taker, and wait only behind another message of their key.
+    /// How many of those have a handler or a publisher, and wait only behind another message of their key.
     pub behind: u64,
     /// When the oldest was enqueued.
     #[serde(serialize_with = "rfc3339")]
@@ -30,26 +54,26 @@ pub struct WaitingGroup {
 }
 
 impl Admin {
-    /// The matching messages that wait for a taker, counted by name, oldest first.
+    /// The matching messages that wait for a handler or a publisher, counted by name, oldest first.
     pub async fn waiting(&self, filter: &Filter) -> Result<Vec<WaitingGroup>> {
-        let select =
-            format!("SELECT t.event_type, count(*), min(t.ready_at), count(CASE WHEN {BEHIND} THEN 1 END) {FROM}");
-        let query = filter.only_on_messages(&self.db)?.query(&select, "GROUP BY t.event_type ORDER BY 3, 1");
-        let mut conn = self.db.connect().await?;
-        conn.fetch(query, |row| {
-            Ok(WaitingGroup { event: row.text()?, count: row.count()?, since: time(row.int()?), behind: row.count()? })
-        })
-        .await
+        let order = "GROUP BY t.event_type ORDER BY min(t.ready_at), t.event_type";
+        let query = filter.only_on_messages()?.query("group waiting messages", SELECT, order);
+        let group = |GroupRow { event, count, behind, since }| WaitingGroup {
+            event: event.text,
+            count,
+            behind,
+            since: since.into(),
+        };
+        Ok(self.db.connect().await?.fetch(query).await?.into_iter().map(group).collect())
     }
 
-    /// The first matching messages that wait for a taker.
+    /// The first matching messages that wait for a handler or a publisher.
     pub async fn waiting_messages(&self, filter: &Filter, rows: usize) -> Result<Vec<MessageReport>> {
-        let select = format!("SELECT {} {FROM}", messages::columns(Bodies::Small));
-        let query =
-            filter.only_on_messages(&self.db)?.query(&select, &format!("ORDER BY t.position DESC {}", limit(rows)));
+        let order = format!("ORDER BY t.position DESC {}", limit(rows));
+        let query = filter.only_on_messages()?.query("list waiting messages", SELECT, &order);
         let mut conn = self.db.connect().await?;
-        let found = conn.fetch(query, messages::read).await?;
-        reports(&mut conn, None, found).await
+        let found = messages::fetch(&mut conn, query, Bodies::SMALL).await?;
+        reports(&mut conn, found).await
     }
 
     /// How many messages [`discard_waiting`](Self::discard_waiting) would delete.
@@ -59,21 +83,24 @@ impl Admin {
 
     /// Deletes the matching messages that nobody takes, and returns how many. What waited behind them goes on.
     pub async fn discard_waiting(&self, filter: &Filter) -> Result<u64> {
-        let (conditions, mut cursor, mut total) =
-            (self.as_of_now(filter.clone()).await?.only_on_messages(&self.db)?, 0, 0);
+        let selected = self.as_of_now(filter.clone()).await?.only_on_messages()?;
+        let (select, order) =
+            (format!("{SELECT} AND NOT ({})", is_behind()), format!("ORDER BY t.position DESC {}", limit(PAGE)));
+        let (mut cursor, mut total) = (Location::Unrouted, 0);
         loop {
-            let select = format!("SELECT t.position, t.lane {FROM} AND NOT ({BEHIND}) AND t.position < {cursor}");
-            let query = conditions.query(&select, &format!("ORDER BY t.position DESC {}", limit(PAGE)));
-            let page = self.db.connect().await?.fetch(query, |row| Ok((row.int()?, row.int()?))).await?;
-            let Some(&(last, _)) = page.last() else { return Ok(total) };
-            cursor = last;
+            let mut conditions = selected.clone();
+            conditions.add("t.position < ?", Some(cursor));
+            let query = conditions.query("find untaken messages", &select, &order);
+            let page: Vec<PlaceRow> = self.db.connect().await?.fetch(query).await?;
+            let Some(last) = page.last() else { return Ok(total) };
+            cursor = last.location;
             let keys = Batch::default()
-                .int("position", page.iter().map(|key| key.0))
-                .int("lane", page.iter().map(|key| key.1));
+                .int("position", page.iter().map(|row| row.location))
+                .int("lane", page.iter().map(|row| row.lane));
             let mut conn = self.db.begin().await?;
-            let mut state = State::lock(&mut conn).await?;
-            total += conn.execute(self.db.delete("@messages", keys)).await?;
-            state.rescan();
+            let mut state = RouteState::lock(&mut conn).await?;
+            total += conn.execute(Query::delete("delete waiting messages", "@messages", keys)).await?;
+            state.start_rescan();
             conn.execute(state.write()).await?;
             self.commit_and_wake(conn).await?;
         }

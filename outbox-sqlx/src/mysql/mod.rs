@@ -1,6 +1,10 @@
 mod dialect;
+mod spelling;
 
-use sqlx::{MySql, MySqlConnection, mysql::MySqlRow};
+use sqlx::{
+    MySql, MySqlConnection,
+    mysql::{MySqlConnectOptions, MySqlRow},
+};
 
 use crate::sql::{Dialect, Driver, Raw, driver};
 
@@ -12,5 +16,11 @@ impl Driver for MySql {
 
     fn raw(connection: &mut MySqlConnection) -> &mut dyn Raw {
         connection
+    }
+
+    /// MySQL's `utf8` has no characters of four bytes, and turns each into `?`.
+    fn lossless(options: &MySqlConnectOptions) -> Option<MySqlConnectOptions> {
+        let is_lossless = options.get_charset().eq_ignore_ascii_case("utf8mb4");
+        (!is_lossless).then(|| options.clone().charset("utf8mb4").collation("utf8mb4_bin"))
     }
 }

@@ -4,7 +4,8 @@ use outbox::{BoxError, store::Wakeup};
 use sqlx::{Executor, PgPool, postgres::PgListener};
 use tokio::time::{sleep, timeout};
 
-use crate::relay::sibling;
+use super::dialect::Postgres;
+use crate::sql::{Dialect, sibling};
 
 /// Polling covers the gaps, so a failure here costs only latency.
 pub async fn forever(application: &PgPool, channel: String, patience: Duration, wakeup: &Wakeup) {
@@ -27,14 +28,20 @@ async fn listen(
 ) -> Result<std::convert::Infallible, BoxError> {
     // A new pool each time: a silent connection never leaves its old one.
     let pool = sibling(application, |options| options.max_connections(1).max_lifetime(None).idle_timeout(None));
+    if timeout(patience, pool.fetch_all(sqlx::raw_sql(Postgres.is_direct()))).await??.is_empty() {
+        // `LISTEN` would stay on a server connection that the pooler goes on to give to other clients.
+        tracing::info!(name: "outbox.pooled", "outbox.pooled: the database is behind a pooler, so this relay polls for other processes' messages");
+        pool.close().await;
+        return std::future::pending().await;
+    }
     let mut listener = timeout(patience, PgListener::connect_with(&pool)).await??;
     listener.eager_reconnect(false);
     timeout(patience, listener.listen(channel)).await??;
     *listening = true;
-    wakeup.soon();
+    wakeup.poll_soon();
     loop {
         match timeout(patience, listener.try_recv()).await {
-            Ok(notification) => notification?.map(|_| wakeup.now()).ok_or("the connection was closed")?,
+            Ok(notification) => notification?.map(|_| wakeup.committed()).ok_or("the connection was closed")?,
             Err(_) => timeout(patience, listener.execute("")).await?.map(|_| ())?,
         }
     }

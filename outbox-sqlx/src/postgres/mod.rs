@@ -1,8 +1,11 @@
 mod dialect;
 mod listen;
+mod spelling;
+
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use outbox::store::{Timing, Wakeup};
+use outbox::store::Wakeup;
 use sqlx::{
     PgConnection, PgPool, Postgres,
     postgres::{PgArguments, PgRow},
@@ -29,7 +32,7 @@ impl Driver for Postgres {
         connection
     }
 
-    fn listen<'a>(pool: &'a PgPool, names: &'a Names, timing: Timing, wakeup: &'a Wakeup) -> BoxFuture<'a, ()> {
-        Box::pin(listen::forever(pool, names.base(), timing.operation, wakeup))
+    fn listen<'a>(pool: &'a PgPool, names: &'a Names, patience: Duration, wakeup: &'a Wakeup) -> BoxFuture<'a, ()> {
+        Box::pin(listen::forever(pool, names.base(), patience, wakeup))
     }
 }

@@ -1,107 +1,146 @@
-//! Claim: lease due lanes, then read their messages once the locks are gone.
+//! Claim: lease due lanes, and in the same transaction read all that their turns will go by.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
-use outbox::store::{Appetite, Claim, Lane, LaneId, Letters, Stored, Topology, micros};
+use outbox::store::{
+    Agenda, Capacity, Claim, DeadLetterRow, Lane, LaneId, LaneNumber, Page, Position, Priority, Replay, Token, Topology,
+};
 
-use super::{Relay, random};
+use super::{context::Context, floors::Floors};
 use crate::{
-    sql::{Conn, Lock, Query, Range, Result},
+    sql::{Conn, Range, Result},
     tables::{
-        lanes, letters,
+        lanes::{self, Locked},
+        letters::{self, LetterKey},
         messages::{self, Bodies},
-        packs, state,
+        state,
     },
 };
 
-impl Relay {
-    pub async fn claim(&self, appetite: &Appetite) -> Result<Vec<Claim>> {
-        let (dialect, subscriber) = (self.db.dialect, &appetite.subscriber);
-        // A lane that is backing off is simply not due, so this never walks over what is blocked.
-        let sql = format!(
-            "SELECT {} FROM @lanes t {} WHERE subscriber = $1 AND due_at > 0 AND due_at BETWEEN $2 AND @now
-             ORDER BY due_at LIMIT $3 {}",
-            lanes::COLUMNS,
-            dialect.hint("due"),
-            dialect.lock(Lock::Skip)
-        );
-        let query = Query::new(sql).bind(&**subscriber).bind(self.floors.claim_from(subscriber)).bind(appetite.lanes);
-        let mut conn = self.db.begin().await?;
-        let mut due = conn.fetch(query.clone(), lanes::read).await?;
-        if let Some(pack) = due.iter().find(|lane| lane.id.lane == packs::LANE) {
-            // Its lease ran out.
-            packs::unpack(&mut conn, [&pack.id].into()).await?;
-            due = conn.fetch(query, lanes::read).await?;
-            due.retain(|lane| lane.id.lane != packs::LANE);
-        }
-        self.floors.claimed(subscriber, due.last().map(|lane| lane.due_at).filter(|_| due.len() == appetite.lanes));
-        if due.is_empty() {
-            return conn.commit().await.map(|()| Vec::new());
-        }
-        // Read after the lanes, so that the roster is no older than anything routed into them.
-        let ((now, version), token) = (state::clock(&mut conn).await?, random());
-        let roster = self.roster_at(&mut conn, Some(version)).await?;
-        due.iter_mut().for_each(|lane| lane.lease(token, now + micros(self.timing.lease)));
-        conn.execute(lanes::write(&self.db, &due)).await?;
-        conn.commit().await?;
+const MOST_REPLAYS_IN_A_TURN: usize = 100;
 
-        let mut conn = self.db.read().await?;
-        let mut barriers = barriers(&mut conn, &roster.topology, &due).await?;
-        let ranges: Vec<_> =
-            due.iter().map(|lane| Range { lane: lane.id.lane, head: lane.head, tail: lane.tail }).collect();
-        let per_lane = appetite.messages.div_ceil(due.len()).clamp(1, appetite.per_lane);
-        let mut found = HashMap::<_, Vec<_>>::new();
-        for query in dialect.read_ranges(&messages::columns(Bodies::Small), &ranges, per_lane) {
-            for (lane, stored) in conn.fetch(query, |row| Ok((row.int()?, messages::read(row)?))).await? {
-                found.entry(lane).or_default().push(stored);
+pub async fn claim(
+    context: &Context,
+    floors: &Floors,
+    subscriber: &Arc<str>,
+    priority: Priority,
+    capacity: &Capacity,
+) -> Result<Vec<Claim>> {
+    let known = context.known_roster();
+    let wake_epoch = known.topology.subscribers.get(&**subscriber).map(|known| known.wake_epoch).unwrap_or_default();
+    let mut conn = context.db.begin().await?;
+    let from = floors.claim_from(subscriber, priority);
+    let mut due = lanes::lock_due(&mut conn, subscriber, priority, from, wake_epoch, capacity.lanes).await?;
+    let is_full = due.len() == capacity.lanes;
+    floors.claimed(subscriber, priority, if is_full { due.last().and_then(|lane| lane.due.time()) } else { None });
+    if due.is_empty() {
+        return conn.commit().await.map(|()| Vec::new());
+    }
+    // Read after the lanes, so that the roster is no older than anything routed into them.
+    let clock = state::clock(&mut conn).await?;
+    let roster = context.roster_at(&mut conn, clock.roster).await?;
+    let per_lane = capacity.messages.div_ceil(due.len()).clamp(1, capacity.per_lane);
+    let agendas = read_agendas(&mut conn, &roster.topology, &mut due, per_lane).await?;
+
+    let (token, mut locked) = (Token::ordinary(), Locked::default());
+    for lane in &mut due {
+        lane.lease(token, clock.now + context.timing.lease);
+        locked.put(lane.clone());
+    }
+    conn.execute_all(locked.writes()).await?;
+    conn.commit().await?;
+    let claim = |(lane, agenda)| Claim { lane, token, priority, roster: roster.clone(), agenda };
+    Ok(due.into_iter().zip(agendas).map(claim).collect())
+}
+
+/// What a lane's turn is for, before its messages are read.
+enum Plan {
+    Replay(Page<DeadLetterRow>),
+    Held(DeadLetterRow),
+    CatchUp(Range),
+    Pending(Range),
+}
+
+async fn read_agendas(
+    conn: &mut Conn,
+    topology: &Topology,
+    lanes: &mut [Lane],
+    per_lane: usize,
+) -> Result<Vec<Agenda>> {
+    let plans = plan(conn, topology, lanes, per_lane).await?;
+    let (mut ranges, mut replayed) = (Vec::new(), Vec::new());
+    for (lane, plan) in lanes.iter().zip(&plans) {
+        match plan {
+            Plan::Replay(letters) => {
+                replayed.extend(letters.items.iter().map(|letter| (lane.id.number, letter.position)))
             }
+            Plan::Held(_) => {}
+            Plan::CatchUp(range) | Plan::Pending(range) => ranges.push(*range),
         }
-        conn.commit().await?;
-        let claim = |lane: Lane| {
-            let mut messages = found.remove(&lane.id.lane).unwrap_or_default();
-            messages.sort_by_key(Stored::position);
-            Claim { barrier: barriers.remove(&lane.id.lane), lane, messages }
-        };
-        Ok(due.into_iter().map(claim).collect())
     }
+    let mut replayed = messages::find(conn, &replayed, Bodies::SMALL).await?;
+    let mut found = messages::read_ranges(conn, &ranges, per_lane).await?;
+    let mut barriers = barriers(conn, topology, lanes).await?;
+    let mut page = |range: Range| {
+        let mut page = Page::of(found.remove(&range.lane).unwrap_or_default(), per_lane);
+        page.is_complete |= page.items.last().is_some_and(|last| last.position() == range.last);
+        page
+    };
+    let agenda = |(lane, plan): (&Lane, Plan)| match plan {
+        Plan::Replay(Page { items, is_complete }) => {
+            let replay =
+                |letter: DeadLetterRow| Replay { message: replayed.remove(&(lane.id.number, letter.position)), letter };
+            Agenda::Replay(Page { items: items.into_iter().map(replay).collect(), is_complete })
+        }
+        Plan::Held(letter) => Agenda::Held(letter),
+        Plan::CatchUp(range) => Agenda::CatchUp(page(range)),
+        Plan::Pending(range) => Agenda::Pending { messages: page(range), barrier: barriers.remove(&lane.id.number) },
+    };
+    Ok(lanes.iter().zip(plans).map(agenda).collect())
+}
 
-    pub async fn load(&self, lane: i64, first: i64, last: i64) -> Result<Vec<Stored>> {
-        let sql = format!(
-            "SELECT {} FROM @messages t {} WHERE lane = $1 AND position BETWEEN $2 AND $3 ORDER BY position",
-            messages::columns(Bodies::All),
-            self.db.dialect.hint("lane")
-        );
-        let mut conn = self.db.read().await?;
-        let loaded = conn.fetch(Query::new(sql).bind(lane).bind(first).bind(last), messages::read).await?;
-        conn.commit().await.map(|()| loaded)
+/// Also drops from each lane's `held_by` the dead letters that have been discarded.
+async fn plan(conn: &mut Conn, topology: &Topology, lanes: &mut [Lane], per_lane: usize) -> Result<Vec<Plan>> {
+    let key = |lane: &Lane, position| LetterKey { lane: lane.id.clone(), position };
+    let keys = lanes.iter().flat_map(|lane| lane.progress.held_by.iter().map(|&position| key(lane, position)));
+    let mut holders = letters::find(conn, &keys.collect::<Vec<_>>()).await?;
+    let mut plans = Vec::with_capacity(lanes.len());
+    for lane in lanes {
+        let holding: Vec<_> =
+            lane.progress.held_by.iter().filter_map(|&position| holders.remove(&key(lane, position))).collect();
+        lane.progress.held_by = holding.iter().map(|letter| letter.position).collect();
+        let limit = per_lane.min(MOST_REPLAYS_IN_A_TURN);
+        // One more shows whether these are all.
+        let replays =
+            if lane.dead_letter_epoch > 0 { letters::replaying(conn, &lane.id, limit + 1).await? } else { Vec::new() };
+        let range = |first, last| Range { lane: lane.id.number, first, last };
+        plans.push(if !replays.is_empty() {
+            let mut replays = Page { items: replays, is_complete: true };
+            replays.truncate(limit);
+            Plan::Replay(replays)
+        } else if let Some(letter) = topology.holder(lane, &holding) {
+            Plan::Held(letter.clone())
+        } else if let Some(from) = topology.catch_up_from(lane) {
+            Plan::CatchUp(range(from, lane.head.previous()))
+        } else {
+            Plan::Pending(range(lane.head, lane.tail))
+        });
     }
-
-    pub async fn letters(&self, id: &LaneId, limit: usize) -> Result<Letters> {
-        let sql = format!(
-            "SELECT {} FROM @letters d WHERE lane = $1 AND subscriber = $2 AND replaying = $3 ORDER BY position LIMIT $4",
-            letters::COLUMNS
-        );
-        let query = |replaying: i64, limit| {
-            Query::new(sql.clone()).bind(id.lane).bind(&*id.subscriber).bind(replaying).bind(limit)
-        };
-        let mut conn = self.db.read().await?;
-        let replays = conn.fetch(query(1, limit), letters::read).await?;
-        let dead = conn.fetch_first(query(0, 1), letters::read).await?;
-        conn.commit().await.map(|()| Letters { replays, dead })
-    }
+    Ok(plans)
 }
 
 /// For each of these lanes, the position at which it must wait for a subscriber that one of its handlers moved from.
-async fn barriers(conn: &mut Conn, topology: &Topology, claimed: &[Lane]) -> Result<HashMap<i64, i64>> {
+async fn barriers(conn: &mut Conn, topology: &Topology, claimed: &[Lane]) -> Result<HashMap<LaneNumber, Position>> {
     let mut barriers = HashMap::new();
     for handover in &topology.handovers {
         let ours = claimed.iter().filter(|lane| *lane.id.subscriber == handover.to);
         let theirs: Vec<_> =
-            ours.map(|lane| LaneId { lane: lane.id.lane, subscriber: handover.from.as_str().into() }).collect();
-        let earlier = packs::find(conn, theirs.iter().collect()).await?;
-        for lane in earlier.into_iter().filter(|lane| lane.head < handover.at && lane.pending > 0) {
-            // Handovers are in the order of their positions.
-            barriers.entry(lane.id.lane).or_insert(handover.at);
+            ours.map(|lane| LaneId { number: lane.id.number, subscriber: handover.from.as_str().into() }).collect();
+        for lane in lanes::find(conn, theirs.iter().collect()).await? {
+            if lane.head < handover.at && lane.pending > 0 {
+                // Handovers are in the order of their positions.
+                barriers.entry(lane.id.number).or_insert(handover.at);
+            }
         }
     }
     Ok(barriers)

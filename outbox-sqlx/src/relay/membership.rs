@@ -1,89 +1,162 @@
 //! Joining, staying on and leaving the roster.
 
-use outbox::store::{Member, micros};
+use std::sync::Arc;
 
-use super::Relay;
-use crate::{
-    sql::{Query, Result},
-    tables::{roster, state::State},
+use async_trait::async_trait;
+use outbox::{
+    Error, StartProblem, StartProblemKind,
+    store::{Heartbeat, Manifest, Member, Membership, Problems, SilentRelays, Wakeup},
 };
 
-impl Relay {
-    pub async fn heartbeat(&self) -> Result<bool> {
-        let _turn = self.db.turn_to_write().await;
-        let mut conn = self.db.connect().await?;
-        let beat = Query::new("UPDATE @relays SET expires_at = @now + $1 WHERE id = $2");
-        let present = conn.execute(beat.bind(micros(self.timing.lease)).bind(self.id.to_string())).await? > 0;
-        let silent = Query::new("SELECT count(*) FROM @relays WHERE expires_at < @now");
-        Ok(present
-            && conn.fetch_one(silent, |row| row.int()).await? == 0
-            && self.roster.lock().topology.handovers.is_empty())
+use super::{
+    context::Context,
+    pools::{MOST_TRANSACTIONS, Pools},
+};
+use crate::{
+    migrate,
+    sql::{Backend, Conn, Query, Result},
+    tables::{
+        lanes,
+        roster::{self, Snapshot},
+        state::{self, RouteStart, RouteState},
+    },
+};
+
+pub struct RosterEntry<DB: Backend> {
+    pub context: Arc<Context>,
+    pub pools: Arc<Pools<DB>>,
+    pub wakeup: Arc<Wakeup>,
+}
+
+#[async_trait]
+impl<DB: Backend> Membership for RosterEntry<DB> {
+    async fn check(&self) -> Result<()> {
+        self.pools.follow_application();
+        let mut conn = self.context.db.connect().await?;
+        migrate::check(&mut conn).await?;
+        let roster = self.context.read_roster(&mut conn).await?;
+        let start = RouteStart::read(&mut conn).await?.ok_or_else(Conn::rows_are_missing)?;
+        start.refuse_if_unsound(roster.topology.latest_position())
     }
 
-    /// Puts this relay on the roster as `member`, or takes it off, and brings the topology up to date.
-    pub async fn amend(&self, member: Option<&Member>, sweep: bool) -> Result<()> {
-        if member.is_some_and(|member| member.manifest.captured && member.started_at.is_none()) {
-            self.check_capture().await?;
-        }
-        if sweep {
-            self.evict_the_silent().await?;
-        }
-        let finished = self.finished_handovers().await?;
-        let mut conn = self.db.begin().await?;
-        let state = State::lock(&mut conn).await?;
-        let (before, silent) = roster::read(&mut conn).await?;
-        let mut after = before.clone();
-        after.members.retain(|other| {
-            if other.id == self.id { member.is_some() } else { !(sweep && silent.contains(&other.id)) }
-        });
-        if let Some(member) = member.filter(|_| after.members.iter().all(|other| other.id != self.id)) {
-            // Later than every other, even if the clock is coarse or has been set back.
-            let latest = after.members.iter().filter_map(|other| other.started_at).max().unwrap_or(0);
-            let member = Member { started_at: member.started_at.or(Some(state.now.max(latest + 1))), ..member.clone() };
-            conn.execute(roster::add(&member, state.now + micros(self.timing.lease))).await?;
-            after.members.push(member);
-        }
-        after.topology.handovers.retain(|handover| !finished.contains(handover));
-        after.reconcile(state.next_position);
-        roster::write(&mut conn, state, &before, &after).await?;
-        conn.commit().await?;
-        self.roster_at(&mut self.db.connect().await?, None).await.map(drop)
+    async fn join(&self, member: &Member, silent: SilentRelays) -> Result<()> {
+        amend(&self.context, Some(member), silent).await
     }
 
-    /// Without a slot, integration events would be let go with nobody to publish them.
-    async fn check_capture(&self) -> Result<()> {
-        let (dialect, mut conn) = (self.db.dialect, self.db.connect().await?);
-        let query = Query::new(format!("SELECT 1 FROM @state WHERE {}", dialect.is_captured().unwrap_or("1 = 0")));
-        conn.fetch_first(query, |_| Ok(())).await?.ok_or_else(|| {
-            let needs =
-                "`published_by_cdc` needs PostgreSQL, a publication of the outbox's table, and a replication slot";
-            outbox::Error::Invalid(format!("cannot start the relay: {needs}: start the connector first"))
-        })
+    async fn heartbeat(&self, member: &Member, problems: Option<&Problems>) -> Result<Heartbeat> {
+        self.pools.follow_application();
+        let manifest = problems.map(|problems| Manifest { problems: problems.clone(), ..member.manifest.clone() });
+        heartbeat(&self.context, manifest).await.map_err(|error| migrate::explain(&self.context.db, error))
     }
 
-    /// A frozen relay may hold the route lock, or rows that its handlers wrote.
-    async fn evict_the_silent(&self) -> Result<()> {
-        let mut conn = self.db.connect().await?;
-        for relay in roster::read(&mut conn).await?.1.into_iter().filter(|relay| *relay != self.id) {
+    async fn leave(&self) -> Result<()> {
+        amend(&self.context, None, SilentRelays::Keep).await
+    }
+
+    async fn listen(&self) {
+        let (application, Context { db, timing, .. }) = (&self.pools.application, &*self.context);
+        let _ = application
+            .close_event()
+            .do_until(DB::listen(application, &db.names, timing.operation, &self.wakeup))
+            .await;
+    }
+
+    async fn close(&self) {
+        self.pools.close().await;
+    }
+}
+
+async fn heartbeat(context: &Context, manifest: Option<Manifest>) -> Result<Heartbeat> {
+    let mut conn = context.vital_db.begin().await?;
+    // A read-only server must be noticed first, or its stale schema could stop the relay for good.
+    let now = state::clock(&mut conn).await?.now;
+    migrate::check(&mut conn).await?;
+    let is_listed =
+        conn.execute(roster::heartbeat(context.id, now + context.timing.lease, manifest.as_ref())).await? > 0;
+    let Snapshot { roster, silent, .. } = roster::read(&mut conn).await?;
+    context.roster_at(&mut conn, roster.version).await?;
+    conn.commit().await?;
+    let has_chores = !silent.is_empty() || !roster.topology.handovers.is_empty() || roster.has_overdue_absence(now);
+    Ok(if is_listed && !has_chores { Heartbeat::InOrder } else { Heartbeat::JoinAgain })
+}
+
+/// Puts this relay on the roster as `member`, or takes it off, and brings the topology up to date.
+async fn amend(context: &Context, member: Option<&Member>, silent: SilentRelays) -> Result<()> {
+    if silent == SilentRelays::Evict {
+        end_sessions_of_the_silent(context).await?;
+    }
+    let mut conn = context.db.begin().await?;
+    let state = RouteState::lock(&mut conn).await?;
+    let snapshot = roster::read(&mut conn).await?;
+    if let Some(Member { started_at: None, manifest, .. }) = member {
+        refuse_a_conflict(&mut conn, manifest, &snapshot).await?;
+    }
+    let (before, mut after) = (&snapshot.roster, snapshot.roster.clone());
+    // Format 1 kept the retention only with each relay, so it must be learned before the silent ones are dropped.
+    after.learn_settings();
+    after.members.retain(|other| match other.id == context.id {
+        true => member.is_some(),
+        false => silent == SilentRelays::Keep || !snapshot.silent.contains(&other.id),
+    });
+    if let Some(member) = member.filter(|_| after.members.iter().all(|other| other.id != context.id)) {
+        // It starts later than every other, even if the clock is coarse or has been set back.
+        let latest = after.members.iter().filter_map(|other| other.started_at).max().unwrap_or_default();
+        let started_at = member.started_at.unwrap_or(state.now.max(latest + std::time::Duration::from_micros(1)));
+        let member = Member { started_at: Some(started_at), ..member.clone() };
+        conn.execute(roster::add(&member, state.now + context.timing.lease)).await?;
+        after.members.push(member);
+    }
+    after.topology.handovers.clear();
+    for handover in &before.topology.handovers {
+        if lanes::has_pending_before(&mut conn, &handover.from, handover.at).await? {
+            after.topology.handovers.push(handover.clone());
+        }
+    }
+    after.reconcile(state.next_position, state.now);
+    roster::write(&mut conn, state, before, &after).await?;
+    conn.commit().await?;
+    context.read_roster(&mut context.db.connect().await?).await.map(drop)
+}
+
+/// Refuses a new relay that would lose or misdirect messages.
+async fn refuse_a_conflict(conn: &mut Conn, ours: &Manifest, snapshot: &Snapshot) -> Result<()> {
+    let mut problems = Vec::new();
+    let captured = Query::new("look for change data capture", "SELECT 1 FROM @state WHERE id = 1 AND @is_captured");
+    // Without a slot, integration events would be let go with nobody to publish them.
+    if ours.captured && conn.fetch_value::<i64>(captured).await?.is_none() {
+        let text = "`published_by_cdc` needs PostgreSQL, a publication of the outbox's table, and a replication slot: \
+                    start the connector first";
+        problems.push(StartProblem::new(StartProblemKind::NotCaptured, text));
+    }
+    for (name, destination) in &ours.destinations {
+        let mut others =
+            snapshot.live().filter_map(|other| Some((&other.manifest, other.manifest.destinations.get(name)?)));
+        if let Some((Manifest { host, pid, .. }, theirs)) = others.find(|(_, theirs)| *theirs != destination) {
+            let text = format!(
+                "a live relay ({host}, process {pid}) publishes to {theirs} under the name {name:?}, and this one would \
+                 publish to {destination}: each would take the other's messages, so give each destination its own name"
+            );
+            problems.push(StartProblem::new(StartProblemKind::DestinationTaken, text));
+        }
+    }
+    if problems.is_empty() { Ok(()) } else { Err(Error::CannotStart(problems)) }
+}
+
+/// A frozen relay may hold the route lock, or rows that its handlers wrote.
+async fn end_sessions_of_the_silent(context: &Context) -> Result<()> {
+    let (dialect, mut conn) = (context.db.dialect, context.db.connect().await?);
+    let snapshot = roster::read(&mut conn).await?;
+    conn.refuse_if_read_only(snapshot.is_read_only)?;
+    let is_silent = |member: &&Member| member.id != context.id && snapshot.silent.contains(&member.id);
+    for member in snapshot.roster.members.iter().filter(is_silent) {
+        let slots = MOST_TRANSACTIONS + member.manifest.subscribers.len();
+        let Some(query) = dialect.sessions_of(member.id, slots) else { break };
+        for session in conn.fetch_values(query).await? {
             // Another role's sessions cannot be ended. The limits that the relay set on them still hold.
-            if let Err(error) = self.db.dialect.evict(&mut conn, relay).await {
-                tracing::debug!(%relay, %error, "could not end a silent relay's transactions");
+            if let Err(error) = conn.script("end a silent relay's session", dialect.end_session(session)).await {
+                tracing::debug!(relay = %member.id, %error, "could not end a silent relay's transaction");
             }
         }
-        Ok(())
     }
-
-    /// No lane gains a message from before a handover, so this needs no lock.
-    async fn finished_handovers(&self) -> Result<Vec<outbox::store::Handover>> {
-        let (roster, mut finished) = (self.roster.lock().clone(), Vec::new());
-        for handover in &roster.topology.handovers {
-            let query =
-                Query::new("SELECT head FROM @lanes WHERE subscriber = $1 AND head < $2 AND pending > 0 LIMIT 1");
-            let query = query.bind(&*handover.from).bind(handover.at);
-            if self.db.connect().await?.fetch_first(query, |row| row.int()).await?.is_none() {
-                finished.push(handover.clone());
-            }
-        }
-        Ok(finished)
-    }
+    Ok(())
 }

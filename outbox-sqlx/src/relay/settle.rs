@@ -1,95 +1,112 @@
 //! Settle and renew: lock the lanes in one statement, and change them, if the lease still holds, in later ones.
 
-use outbox::store::{LaneState, Recorded, Renewal, Settled, Settlement, Wakeup, micros};
+use outbox::store::{DbTime, Draft, Due, Recorded, Renewal, Renewed, Settled, Settlement, Wakeup, Work};
 
-use super::Relay;
+use super::context::Context;
 use crate::{
     enqueue,
-    sql::{Lock, Result},
+    sql::{Conn, Query, Result},
     tables::{
-        lanes, letters,
-        packs::{self, Packs},
+        lanes::{Change, Locked},
+        letters::{self, LaneLetter, LetterKey},
         state,
     },
 };
 
-impl Relay {
-    pub async fn settle(&self, settlements: &[&Settlement]) -> Result<Vec<Recorded>> {
-        let mut conn = self.db.begin().await?;
-        let packed = settlements.iter().filter(|one| packs::may_hold(one.token)).map(|one| one.id.subscriber.clone());
-        let mut packs = Packs::read(&mut conn, packed.collect(), Lock::Wait).await?;
-        let unpacked = settlements.iter().map(|one| &one.id).filter(|id| !packs.contains(id));
-        let mut rows = lanes::find(&mut conn, unpacked.collect(), Lock::Wait).await?;
-        let (now, _) = state::clock(&mut conn).await?;
-        let (mut recorded, mut updated, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut dead, mut dead_again, mut replayed, mut events) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for settlement @ Settlement { id, token, work, .. } in settlements {
-            // A group may hold an old lease on a lane beside the one that replaced it.
-            let has_row = rows.get(id).is_some_and(|lane| lane.token == Some(*token));
-            let lane = if has_row { rows.remove(id) } else { packs.take(id, *token) };
-            let head = lane.as_ref().map_or(0, |lane| lane.head);
-            let settled = lane.map_or(Settled::Stale, |lane| lane.settle(settlement, now));
-            if let (Some(work), Settled::Update(_) | Settled::Delete) = (work, &settled) {
-                for letter in &work.letters {
-                    if letter.position < head { &mut dead_again } else { &mut dead }.push((id, letter));
-                }
-                replayed.extend(work.replayed.iter().map(|&position| (id, position)));
-                events.extend_from_slice(&work.events);
+pub async fn settle(context: &Context, settlements: &[&Settlement]) -> Result<Vec<Recorded>> {
+    let mut conn = context.db.begin().await?;
+    let mut lanes = Locked::by_lease(&mut conn, settlements.iter().map(|one| (&one.id, one.token)).collect()).await?;
+    let now = state::clock(&mut conn).await?.now;
+    let (mut answers, mut effects) = (Vec::new(), Effects::default());
+    for settlement in settlements {
+        let mut answer = Recorded::Stale;
+        lanes.update(&settlement.id, |lane| {
+            let change;
+            (answer, change) = match lane.settle(settlement, now) {
+                Settled::Stale => (Recorded::Stale, Change::None),
+                Settled::Repeated => (Recorded::Later, Change::None),
+                Settled::Finished => (Recorded::Gone, Change::Delete),
+                Settled::Updated => (when(lane.due, now), Change::Write),
+            };
+            if let Some(work) = settlement.work.as_ref().filter(|_| change != Change::None) {
+                effects.add(settlement, work);
             }
-            recorded.push(match &settled {
-                Settled::Stale => Recorded::Stale,
-                Settled::Delete => Recorded::Gone,
-                Settled::Update(lane) if lane.due_at <= now => Recorded::Due,
-                Settled::Update(_) | Settled::Repeated => Recorded::Later,
-            });
-            match settled {
-                Settled::Update(lane) => updated.push(lane),
-                Settled::Delete if has_row => deleted.push(id),
-                Settled::Delete | Settled::Stale | Settled::Repeated => {}
-            }
-        }
-        // An operator may have discarded a letter while it was being replayed.
-        let remaining =
-            letters::find(&mut conn, &dead_again.iter().map(|(id, letter)| (*id, letter.position)).collect::<Vec<_>>())
-                .await?;
-        dead.extend(
-            dead_again.into_iter().filter(|(id, letter)| remaining.contains_key(&((*id).clone(), letter.position))),
-        );
-        let db = &self.db;
-        let mut writes = packs.write(db);
-        writes.extend([
-            db.delete("@lanes", lanes::keys(deleted.into_iter())),
-            lanes::write(db, &updated),
-            db.delete("@letters", letters::keys(&replayed)),
-            letters::write(db, &dead, now),
-        ]);
-        conn.execute_all(writes).await?;
-        if events.is_empty() {
-            return conn.commit().await.map(|()| recorded);
-        }
-        enqueue::insert(&mut conn.executor()?, &self.options.bell, &events).await?;
-        conn.commit().await?;
-        self.options.bell.ring(Wakeup::now);
-        Ok(recorded)
+            change
+        });
+        answers.push(answer);
+    }
+    let mut writes = lanes.writes();
+    writes.extend(effects.dead_letter_writes(&mut conn, now).await?);
+    conn.execute_all(writes).await?;
+    enqueue::insert(&mut conn.executor()?, &context.options.notifier, &effects.events).await?;
+    conn.commit().await?;
+    if !effects.events.is_empty() {
+        context.options.notifier.wake_local(Wakeup::committed);
+    }
+    Ok(answers)
+}
+
+fn when(due: Due, now: DbTime) -> Recorded {
+    match due.time() {
+        Some(time) if time <= now => Recorded::Due(due.priority()),
+        // A parked lane may be due already, if its subscriber changed during its turn.
+        Some(_) | None => Recorded::Later,
+    }
+}
+
+/// What the accepted settlements write besides their lanes.
+#[derive(Default)]
+struct Effects {
+    events: Vec<Draft>,
+    dead: Vec<LaneLetter>,
+    dead_catching_up: Vec<LaneLetter>,
+    dead_again: Vec<LaneLetter>,
+    replayed: Vec<LetterKey>,
+}
+
+impl Effects {
+    fn add(&mut self, Settlement { id, .. }: &Settlement, work: &Work) {
+        let own = |letter: &outbox::store::DeadLetterRow| LaneLetter { lane: id.clone(), letter: letter.clone() };
+        self.events.extend_from_slice(&work.events);
+        self.dead.extend(work.dead.iter().map(own));
+        self.dead_catching_up.extend(work.dead_catching_up.iter().map(own));
+        self.dead_again.extend(work.dead_again.iter().map(own));
+        self.replayed.extend(work.replayed.iter().map(|&position| LetterKey { lane: id.clone(), position }));
     }
 
-    pub async fn renew(&self, leases: &[Renewal]) -> Result<Vec<bool>> {
-        let mut conn = self.db.begin().await?;
-        let packed = leases.iter().filter(|lease| packs::may_hold(lease.token)).map(|lease| &lease.lane);
-        packs::unpack(&mut conn, packed.collect()).await?;
-        let rows = lanes::find(&mut conn, leases.iter().map(|lease| &lease.lane).collect(), Lock::Wait).await?;
-        let due_at = state::clock(&mut conn).await?.0 + micros(self.timing.lease);
-        let (mut kept, mut renewed) = (Vec::new(), Vec::new());
-        for Renewal { lane, token, running } in leases {
-            let ours = rows.get(lane).filter(|lane| lane.token == Some(*token)).cloned();
-            kept.push(ours.is_some());
-            renewed.extend(ours.map(|mut lane| {
-                let earlier = lane.trouble.filter(|trouble| trouble.state != LaneState::Slow);
-                (lane.due_at, lane.trouble) = (due_at, running.clone().or(earlier));
-                lane
-            }));
+    async fn dead_letter_writes(&mut self, conn: &mut Conn, now: DbTime) -> Result<[Query; 2]> {
+        let keys: Vec<_> = self.dead_again.iter().chain(&self.dead_catching_up).map(LaneLetter::key).collect();
+        let existing = letters::find(conn, &keys).await?;
+        // An operator may have discarded a dead letter while it was being replayed.
+        self.dead.extend(self.dead_again.drain(..).filter(|dead| existing.contains_key(&dead.key())));
+        for mut dead in self.dead_catching_up.drain(..) {
+            if let Some(earlier) = existing.get(&dead.key()) {
+                dead.letter = dead.letter.merged_with(earlier);
+            }
+            self.dead.push(dead);
         }
-        conn.execute(lanes::write(&self.db, &renewed)).await?;
-        conn.commit().await.map(|()| kept)
+        Ok([letters::delete(&self.replayed), letters::write(&self.dead, now)])
     }
+}
+
+pub async fn renew(context: &Context, leases: &[Renewal]) -> Result<Vec<Renewed>> {
+    let mut conn = context.vital_db.begin().await?;
+    let mut lanes =
+        Locked::by_lease(&mut conn, leases.iter().map(|lease| (&lease.lane, lease.token)).collect()).await?;
+    let until = state::clock(&mut conn).await?.now + context.timing.lease;
+    let renew = |lease: &Renewal| {
+        let mut answer = Renewed::Lost;
+        lanes.update(&lease.lane, |lane| {
+            if lane.token != Some(lease.token) {
+                return Change::None;
+            }
+            lane.renew(until, lease.running.clone());
+            answer = Renewed::Kept;
+            Change::Write
+        });
+        answer
+    };
+    let answers = leases.iter().map(renew).collect();
+    conn.execute_all(lanes.writes()).await?;
+    conn.commit().await.map(|()| answers)
 }

@@ -35,7 +35,21 @@ impl Names {
         format!("{}outbox", self.prefix)
     }
 
-    /// Writes a table's quoted name. `table` is `outbox`, or what follows `outbox_`.
+    /// On MySQL, the expression for the name of the tables' database.
+    pub fn database(&self) -> String {
+        self.schema.as_ref().map_or("database()".into(), |schema| format!("'{schema}'"))
+    }
+
+    /// Every table, by its word in templates.
+    pub const TABLES: [&str; 10] =
+        ["outbox", "messages", "lanes", "letters", "marks", "inbox", "relays", "topology", "state", "schema"];
+
+    /// The table for a word of a template: `outbox`, or what follows `outbox_` in its name.
+    pub fn table(word: &str) -> Option<&str> {
+        Self::TABLES.contains(&word).then_some(if word == "letters" { "dead_letters" } else { word })
+    }
+
+    /// Writes a [table](Self::table)'s quoted name.
     pub fn write(&self, sql: &mut String, quote: &str, table: &str) {
         if let Some(schema) = &self.schema {
             sql.extend([quote, schema, quote, "."]);

@@ -1,4 +1,8 @@
-use crate::sql::{Batch, Dialect, Guard, Lock, Names, Query, Range, Statement};
+use super::spelling::SPELLING;
+use crate::{
+    runs,
+    sql::{Abilities, Dialect, Guard, Move, Query, Range, RangeMoves, Spelling},
+};
 
 pub struct Sqlite;
 
@@ -6,24 +10,27 @@ pub struct Sqlite;
 const BEGIN: &str = "BEGIN IMMEDIATE";
 
 impl Dialect for Sqlite {
-    fn schema(&self, _: &Names) -> String {
-        include_str!("schema.sql").into()
+    fn spelling(&self) -> &'static Spelling {
+        &SPELLING
     }
 
-    fn begin_migration(&self, _: &Names) -> String {
-        BEGIN.into()
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            has_one_writer: true,
+            chains_writes: false,
+            has_returning: true,
+            keeps_plans: false,
+            may_be_pooled: false,
+            may_be_captured: false,
+        }
     }
 
-    fn batch(&self, batch: Batch, out: &mut Statement) {
-        let columns: Vec<_> =
-            (0..).zip(batch.names()).map(|(index, name)| format!("value ->> '$.c{index}' AS {name}")).collect();
-        out.sql.extend(["(SELECT ", &columns.join(", "), " FROM json_each("]);
-        out.push(self, batch.to_json().into());
-        out.sql += ")) b";
+    fn migrations(&self) -> &'static [&'static str] {
+        &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")]
     }
 
-    fn has_one_writer(&self) -> bool {
-        true
+    fn begin_migration(&self) -> &'static str {
+        BEGIN
     }
 
     fn begin(&self, _: Option<Guard>) -> String {
@@ -34,46 +41,50 @@ impl Dialect for Sqlite {
         BEGIN.into()
     }
 
-    fn now(&self) -> &'static str {
-        "(CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)"
+    fn move_by_ranges(&self, moves: Vec<Move>, pays: &dyn Fn(usize) -> bool) -> RangeMoves {
+        runs::move_by_ranges(&moves, pays)
     }
 
-    fn micros(&self, column: &str) -> String {
-        format!("(CAST(round((julianday({column}) - 2440587.5) * 86400000) AS INTEGER) * 1000)")
+    fn read_ranges(&self, ranges: &[Range], limit: usize) -> Vec<Query> {
+        let query = Query::new(
+            "read lanes' messages",
+            "SELECT @columns FROM @lookup(@messages, t.position IN (
+                 SELECT position FROM @messages WHERE lane = b.lane AND position BETWEEN b.head AND b.tail
+                 ORDER BY position LIMIT $1))",
+        );
+        vec![query.bind(limit).batch(Range::batch(ranges))]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sql::{Batch, Names, Rendered};
+
+    fn render(query: Query) -> Result<String, String> {
+        let mut out = Rendered::default();
+        query.render(&SPELLING, &Names::default(), &mut out).map(|()| out.sql).map_err(|error| error.to_string())
     }
 
-    fn later(&self, time: Option<&str>, micros: &str) -> String {
-        format!("strftime('%Y-%m-%d %H:%M:%f', julianday({}) + {micros} / 86400e6)", time.unwrap_or("'now'"))
+    #[test]
+    fn words_take_arguments_and_nest() {
+        let query = Query::new("test", "SELECT @greatest(f($1, ')'), @more) FROM @letters, @base_due").bind(1_i64);
+        let sql = render(query.define("more", "@text($1)"));
+        assert_eq!(sql.unwrap(), r#"SELECT max(f(?, ')'), CAST(? AS TEXT)) FROM "outbox_dead_letters", outbox_due"#);
     }
 
-    fn due(&self) -> (&'static str, String) {
-        ("due_day", "julianday('now')".into())
-    }
-
-    fn body(&self) -> &'static str {
-        "CAST(coalesce(t.payload_bytes, t.payload, x'') AS BLOB)"
-    }
-
-    fn size(&self) -> &'static str {
-        "(coalesce(octet_length(t.payload_bytes), octet_length(t.payload), 0) + coalesce(octet_length(t.headers), 0))"
-    }
-
-    fn cast(&self, value: &str, ty: &str) -> String {
-        if ty == "bigint" { format!("CAST({value} AS INTEGER)") } else { value.into() }
-    }
-
-    fn probe(&self, table: &str, columns: &str, on: &str, _: Lock) -> String {
-        format!("SELECT {columns} FROM @batch CROSS JOIN {table} t ON {on}")
-    }
-
-    fn delete(&self, table: &str, on: &str) -> String {
-        format!("DELETE FROM {table} WHERE rowid IN ({})", self.probe(table, "t.rowid", on, Lock::None))
-    }
-
-    fn read_ranges(&self, columns: &str, ranges: &[Range], limit: usize) -> Vec<Query> {
-        let on = "t.position IN (SELECT position FROM @messages
-                  WHERE lane = b.lane AND position BETWEEN b.head AND b.tail ORDER BY position LIMIT $1)";
-        let sql = self.probe("@messages", &format!("t.lane, {columns}"), on, Lock::None);
-        vec![Query::new(sql).bind(limit).batch(Range::batch(ranges))]
+    #[test]
+    fn a_mistake_in_a_template_is_an_error() {
+        let query = |template| Query::new("test", template);
+        for (query, cause) in [
+            (query("SELECT $1, $3").bind(1_i64), "no value for $3"),
+            (query("SELECT $2").bind(1_i64).bind(2_i64), "does not use $1"),
+            (query("SELECT 1 FROM @lane"), "unknown word @lane"),
+            (query("SELECT @greatest(1)"), "2 arguments"),
+            (query("SELECT 1 FROM @batch"), "no batch"),
+            (query("SELECT 1").batch(Batch::default()), "does not use its batch"),
+        ] {
+            assert!(render(query).unwrap_err().contains(cause), "{cause}");
+        }
     }
 }

@@ -1,4 +1,5 @@
 mod dialect;
+mod spelling;
 
 use sqlx::{
     Sqlite, SqliteConnection,

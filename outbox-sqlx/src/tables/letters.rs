@@ -1,52 +1,101 @@
-use std::collections::HashMap;
+//! Dead letters. A lane's lock covers its dead letters.
 
-use outbox::store::{LaneId, Letter};
+use std::{collections::HashMap, sync::Arc};
 
-use super::{lanes, progress_to_json};
-use crate::sql::{Batch, Conn, Db, Lock, Query, Result, Row};
+use outbox::store::{DbTime, DeadLetterRow, LaneId, LaneNumber, Position, Progress};
 
-pub const COLUMNS: &str = "d.position, d.event_type, d.handler, d.error, d.attempts, d.progress, d.replaying";
+use super::json::{Json, to_json_unless_default};
+use crate::sql::{Batch, Conn, Query, Result, row};
 
-pub fn read(row: &mut Row<'_>) -> Result<Letter> {
-    Ok(Letter {
-        position: row.int()?,
-        name: row.text()?,
-        handler: row.text()?,
-        error: row.text()?,
-        attempts: row.int()?.try_into().unwrap_or(u32::MAX),
-        progress: row.json()?.unwrap_or_default(),
-        replaying: row.int()? != 0,
-    })
+/// Names one dead letter.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct LetterKey {
+    pub lane: LaneId,
+    pub position: Position,
 }
 
-pub fn keys(letters: &[(&LaneId, i64)]) -> Batch {
-    lanes::keys(letters.iter().map(|(id, _)| *id)).int("position", letters.iter().map(|(_, position)| *position))
+row! {
+    /// A dead letter `d`.
+    pub struct LetterColumns {
+        lane: LaneNumber = "d.lane",
+        subscriber: Arc<str> = "d.subscriber",
+        position: Position = "d.position",
+        name: String = "d.event_type",
+        handler: String = "d.handler",
+        error: String = "d.error",
+        attempts: u32 = "d.attempts",
+        progress: Option<Json<Progress>> = "d.progress",
+        replaying: bool = "d.replaying",
+    }
 }
 
-/// Reads those that exist, by lane and position.
-pub async fn find(conn: &mut Conn, letters: &[(&LaneId, i64)]) -> Result<HashMap<(LaneId, i64), Letter>> {
-    let columns = format!("t.lane, t.subscriber, {}", COLUMNS.replace("d.", "t."));
-    let probe = conn.db.dialect.probe(
-        "@letters",
-        &columns,
-        &format!("{} AND t.position = b.position", lanes::ON_KEY),
-        Lock::None,
+/// A dead letter, and whose it is.
+#[derive(Debug, Clone)]
+pub struct LaneLetter {
+    pub lane: LaneId,
+    pub letter: DeadLetterRow,
+}
+
+impl From<LetterColumns> for LaneLetter {
+    fn from(row: LetterColumns) -> Self {
+        let LetterColumns { lane, subscriber, position, name, handler, error, attempts, progress, replaying } = row;
+        let progress = progress.unwrap_or_default().0;
+        let letter = DeadLetterRow { position, name, handler, error, attempts, progress, replaying };
+        Self { lane: LaneId { number: lane, subscriber }, letter }
+    }
+}
+
+impl LaneLetter {
+    pub fn key(&self) -> LetterKey {
+        LetterKey { lane: self.lane.clone(), position: self.letter.position }
+    }
+}
+
+fn batch(keys: &[LetterKey]) -> Batch {
+    Batch::default()
+        .int("lane", keys.iter().map(|key| key.lane.number))
+        .int("position", keys.iter().map(|key| key.position))
+        .text("subscriber", keys.iter().map(|key| key.lane.subscriber.to_string()))
+}
+
+pub async fn fetch(conn: &mut Conn, query: Query) -> Result<Vec<LaneLetter>> {
+    Ok(conn.fetch::<LetterColumns>(query).await?.into_iter().map(LaneLetter::from).collect())
+}
+
+/// Reads those that exist.
+pub async fn find(conn: &mut Conn, keys: &[LetterKey]) -> Result<HashMap<LetterKey, DeadLetterRow>> {
+    let query = Query::new(
+        "find dead letters",
+        "SELECT @columns FROM (SELECT t.* FROM @lookup(@letters,
+             t.lane = b.lane AND t.position = b.position AND t.subscriber = b.subscriber)) d",
     );
-    let found =
-        conn.fetch(Query::new(probe).batch(keys(letters)), |row| Ok((lanes::read_id(row)?, read(row)?))).await?;
-    Ok(found.into_iter().map(|(lane, letter)| ((lane, letter.position), letter)).collect())
+    Ok(fetch(conn, query.batch(batch(keys))).await?.into_iter().map(|found| (found.key(), found.letter)).collect())
 }
 
-pub fn write(db: &Db, letters: &[(&LaneId, &Letter)], now: i64) -> Query {
-    let all = || letters.iter().map(|(_, letter)| letter);
-    let batch = keys(&letters.iter().map(|(id, letter)| (*id, letter.position)).collect::<Vec<_>>())
+/// A lane's first dead letters that are being replayed.
+pub async fn replaying(conn: &mut Conn, lane: &LaneId, limit: usize) -> Result<Vec<DeadLetterRow>> {
+    let query = Query::new(
+        "read a lane's replays",
+        "SELECT @columns FROM @letters d WHERE d.lane = $1 AND d.subscriber = $2 AND d.replaying = 1
+         ORDER BY d.position LIMIT $3",
+    );
+    let found = fetch(conn, query.bind(lane.number).bind(&*lane.subscriber).bind(limit)).await?;
+    Ok(found.into_iter().map(|found| found.letter).collect())
+}
+
+pub fn write(letters: &[LaneLetter], now: DbTime) -> Query {
+    let all = || letters.iter().map(|one| &one.letter);
+    let batch = batch(&letters.iter().map(LaneLetter::key).collect::<Vec<_>>())
         .int("dead_at", all().map(|_| now))
-        .int("attempts", all().map(|letter| i64::from(letter.attempts)))
-        .int("replaying", all().map(|letter| i64::from(letter.replaying)))
+        .int("attempts", all().map(|letter| letter.attempts))
+        .int("replaying", all().map(|letter| letter.replaying))
         .text("event_type", all().map(|letter| letter.name.clone()))
         .text("handler", all().map(|letter| letter.handler.clone()))
         .text("error", all().map(|letter| letter.error.clone()))
-        .text("progress", all().map(|letter| progress_to_json(&letter.progress)));
-    let values = batch.names().split_off(3);
-    db.upsert("@letters", "lane, position, subscriber", batch, &[], &values)
+        .text("progress", all().map(|letter| to_json_unless_default(&letter.progress)));
+    Query::replace("write dead letters", "@letters", 3, batch)
+}
+
+pub fn delete(keys: &[LetterKey]) -> Query {
+    Query::delete("delete dead letters", "@letters", batch(keys))
 }

@@ -1,58 +1,139 @@
-use outbox::store::{Columns, Stored};
+//! Routed and waiting messages.
 
-use crate::sql::{Db, Result, Row, time};
+use std::collections::HashMap;
+
+use outbox::store::{Columns, DbTime, LaneNumber, Location, Position, Stored};
+use uuid::Uuid;
+
+use crate::sql::{Batch, Conn, ProducerText, Query, Range, Result, row};
 
 /// Which bodies to read along with the other columns.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub enum Bodies {
     None,
-    /// Those small enough that a whole batch of them fits in memory.
-    Small,
-    All,
+    UpTo(usize),
 }
 
-fn select(position: &str, created_at: &str, ready_at: &str, size: &str, body: &str, bodies: Bodies) -> String {
-    let body = match bodies {
-        Bodies::None => "NULL, NULL".into(),
-        Bodies::Small => {
-            format!("CASE WHEN {size} <= 4096 THEN t.headers END, CASE WHEN {size} <= 4096 THEN {body} END")
+impl Bodies {
+    /// Small enough that a whole batch of them fits in memory.
+    pub const SMALL: Self = Self::UpTo(4096);
+    pub const ALL: Self = Self::UpTo(usize::MAX);
+
+    /// Defines `@fits`, which the columns of a message use.
+    pub fn select(self, query: Query, size: &str) -> Query {
+        query.define(
+            "fits",
+            match self {
+                Self::None => "1 = 0".into(),
+                Self::UpTo(bytes) => format!("{size} <= {}", bytes.min(i64::MAX as usize)),
+            },
+        )
+    }
+
+    /// For a query that fetches a [`MessageRow`].
+    pub fn of_messages(self, query: Query) -> Query {
+        self.select(query, "@routed_size")
+    }
+}
+
+/// Declares the row of a message, given the SQL of each column.
+macro_rules! message_row {
+    ($name:ident { $id:expr, $event:expr, $key:expr, $topic:expr, $source:expr, $content_type:expr, $location:expr,
+        $created_at:expr, $ready_at:expr, $size:expr, $body:expr $(,)? }) => {
+        row! {
+            pub struct $name {
+                id: Uuid = $id,
+                name: ProducerText = $event,
+                key: Option<ProducerText> = $key,
+                topic: Option<ProducerText> = $topic,
+                source: Option<ProducerText> = $source,
+                content_type: Option<ProducerText> = $content_type,
+                location: Location = $location,
+                created_at: DbTime = $created_at,
+                ready_at: DbTime = $ready_at,
+                size: usize = $size,
+                headers: Option<Vec<u8>> = "CASE WHEN @fits THEN @utf8(@text(t.headers)) END",
+                payload: Option<Vec<u8>> = format!("CASE WHEN @fits THEN {} END", $body),
+            }
         }
-        Bodies::All => format!("t.headers, {body}"),
+
+        impl From<$name> for Stored {
+            fn from(row: $name) -> Self {
+                let texts = [("name", Some(&row.name)), ("key", row.key.as_ref()), ("topic", row.topic.as_ref())];
+                let garbled = texts.into_iter().find(|(_, text)| text.is_some_and(|text| !text.is_utf8));
+                let defect = garbled.map(|(what, _)| format!("its {what} is not valid UTF-8"));
+                Self::from(Columns {
+                    id: row.id,
+                    name: row.name.text,
+                    key: row.key.map(|key| key.text),
+                    topic: row.topic.map(|topic| topic.text),
+                    source: row.source.map(|source| source.text),
+                    content_type: row.content_type.map(|content_type| content_type.text),
+                    location: row.location,
+                    created_at: row.created_at,
+                    ready_at: row.ready_at,
+                    size: row.size,
+                    headers: row.headers,
+                    payload: row.payload,
+                    defect,
+                })
+            }
+        }
     };
-    format!(
-        "t.id, t.event_type, t.aggregate_id, t.topic, t.source, t.content_type, {position}, {created_at}, {ready_at}, {size}, {body}"
-    )
+}
+pub(super) use message_row;
+
+message_row!(MessageRow {
+    "t.id",
+    "t.event_type",
+    "t.aggregate_id",
+    "t.topic",
+    "t.source",
+    "t.content_type",
+    "t.position",
+    "t.created_at",
+    "t.ready_at",
+    "@routed_size",
+    "t.payload",
+});
+
+row! {
+    pub struct MessageInLane {
+        pub lane: LaneNumber = "t.lane",
+        pub message: MessageRow,
+    }
 }
 
-/// For a row `t` of `outbox_messages`.
-pub fn columns(bodies: Bodies) -> String {
-    select("t.position", "t.created_at", "t.ready_at", "t.size", "t.payload", bodies)
+pub async fn fetch(conn: &mut Conn, query: Query, bodies: Bodies) -> Result<Vec<Stored>> {
+    Ok(conn.fetch::<MessageRow>(bodies.of_messages(query)).await?.into_iter().map(Stored::from).collect())
 }
 
-/// For a row `t` of `outbox`, whose position is 0.
-pub fn unrouted_columns(db: &Db, bodies: Bodies) -> String {
-    select("0", &db.dialect.micros("t.created_at"), &ready_at(db), db.dialect.size(), db.dialect.body(), bodies)
+/// The first `limit` messages of each range, in order, with small bodies. A lane has at most one range.
+pub async fn read_ranges(conn: &mut Conn, ranges: &[Range], limit: usize) -> Result<HashMap<LaneNumber, Vec<Stored>>> {
+    let mut found = HashMap::<_, Vec<Stored>>::new();
+    for query in conn.db.dialect.read_ranges(ranges, limit) {
+        for row in conn.fetch::<MessageInLane>(Bodies::SMALL.of_messages(query)).await? {
+            found.entry(row.lane).or_default().push(row.message.into());
+        }
+    }
+    found.values_mut().for_each(|messages| messages.sort_by_key(Stored::position));
+    Ok(found)
 }
 
-/// When a row `t` of `outbox` was enqueued, or falls due.
-pub fn ready_at(db: &Db) -> String {
-    db.dialect.micros("coalesce(t.deliver_at, t.ready_at, t.created_at)")
-}
-
-pub fn read(row: &mut Row<'_>) -> Result<Stored> {
-    let columns = Columns {
-        id: row.uuid()?,
-        name: row.text()?,
-        key: row.maybe_text()?,
-        topic: row.maybe_text()?,
-        source: row.maybe_text()?,
-        content_type: row.maybe_text()?,
-        position: row.int()?,
-        created_at: time(row.int()?),
-        ready_at: time(row.int()?),
-        size: row.count()?.try_into().unwrap_or(usize::MAX),
-        headers: row.bytes()?,
-        payload: row.bytes()?,
+/// Reads the routed messages that exist at these places.
+pub async fn find(
+    conn: &mut Conn,
+    places: &[(LaneNumber, Position)],
+    bodies: Bodies,
+) -> Result<HashMap<(LaneNumber, Position), Stored>> {
+    let keys = Batch::default()
+        .int("lane", places.iter().map(|(lane, _)| *lane))
+        .int("position", places.iter().map(|(_, position)| *position));
+    let sql = "SELECT @columns FROM @lookup(@messages, t.lane = b.lane AND t.position = b.position)";
+    let rows = conn.fetch::<MessageInLane>(bodies.of_messages(Query::new("find messages", sql).batch(keys))).await?;
+    let entry = |row: MessageInLane| {
+        let stored = Stored::from(row.message);
+        ((row.lane, stored.position()), stored)
     };
-    Ok(columns.into())
+    Ok(rows.into_iter().map(entry).collect())
 }

@@ -1,68 +1,136 @@
-//! The row that is the route lock.
+//! The row that is the route lock, with the counter of positions.
 
-use outbox::Error;
+use outbox::{
+    Error,
+    store::{DbTime, Location, Position, RosterVersion, Seq},
+};
 
-use crate::sql::{Conn, Lock, Query, Result};
+use crate::sql::{Conn, Query, Result, row};
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct State {
-    pub next_position: i64,
-    /// The roster's version.
-    pub roster: i64,
-    /// While waiting messages are being looked at again: the position above which that is done.
-    pub rescan: Option<i64>,
-    /// Whether any waiting message may block its key.
-    pub blocked: bool,
-    /// Whether any subscriber may have a pack.
-    pub packed: bool,
-    pub now: i64,
-    /// Whether a delayed message has fallen due.
-    pub fell_due: bool,
+row! {
+    #[derive(Debug, Clone, Copy, PartialEq)]
+    pub struct RouteState {
+        pub next_position: Position = "s.next_position",
+        pub roster: RosterVersion = "s.roster",
+        /// While the waiting messages are being routed again: the last one that is done, or `Unrouted` before the first.
+        pub rescan: Option<Location> = "s.rescan",
+        /// Whether any waiting message may block its key.
+        pub blocked: bool = "s.blocked",
+        /// Belongs to [`lanes`](super::lanes), which notes here whether it must look further than its rows.
+        pub lanes_note: bool = "s.packed",
+        pub now: DbTime = "@now",
+        is_read_only: bool = "CASE WHEN @is_read_only THEN 1 ELSE 0 END",
+    }
 }
 
-impl State {
-    /// `None` if it is locked and `lock` is `Skip`.
-    pub async fn read(conn: &mut Conn, lock: Lock) -> Result<Option<Self>> {
-        let (dialect, (due, now)) = (conn.db.dialect, conn.db.dialect.due());
-        let sql = format!(
-            "SELECT next_position, roster, rescan, blocked, packed, @now,
-                (SELECT seq FROM @outbox {} WHERE {due} <= {now} AND seq > 0 ORDER BY {due}, seq LIMIT 1)
-             FROM @state WHERE id = 1 {}",
-            dialect.hint("due"),
-            dialect.lock(lock)
-        );
-        conn.fetch_first(Query::new(sql), |row| {
-            let (next_position, roster, rescan, blocked) = (row.int()?, row.int()?, row.maybe_int()?, row.int()? != 0);
-            let (packed, now, fell_due) = (row.int()? != 0, row.int()?, row.maybe_int()?.is_some());
-            Ok(Self { next_position, roster, rescan, blocked, packed, now, fell_due })
-        })
-        .await
+row! {
+    /// What a restore or an administrator may have broken.
+    pub struct Soundness {
+        /// The last number that `seq` has given out, where that can be known.
+        pub last_seq: Option<Seq> = "@last_seq",
+        seq_fault: i64 = "@seq_fault",
+        last_routed: Option<Position> = "(SELECT position FROM @messages WHERE position > 0 ORDER BY position DESC LIMIT 1)",
+        last_waiting: Option<Position> = "(SELECT -position FROM @messages WHERE position < 0 ORDER BY position LIMIT 1)",
+    }
+}
+
+row! {
+    /// All that a route starts from.
+    pub struct RouteStart {
+        pub state: RouteState,
+        pub soundness: Soundness,
+        /// Whether a row's `deliver_at` has passed.
+        pub has_scheduled: bool = "CASE WHEN @first_scheduled IS NULL THEN 0 ELSE 1 END",
+    }
+}
+
+row! {
+    pub struct Clock {
+        pub now: DbTime = "@now",
+        pub roster: RosterVersion = "s.roster",
+        is_read_only: bool = "CASE WHEN @is_read_only THEN 1 ELSE 0 END",
+    }
+}
+
+/// A row of `outbox` whose `deliver_at` has passed, or null.
+pub const FIRST_SCHEDULED: &str =
+    "(SELECT seq FROM @outbox @index(due) WHERE @due <= @due_now AND seq > 0 ORDER BY @due, seq LIMIT 1)";
+
+impl RouteStart {
+    /// Takes the route lock, unless another relay has it.
+    pub async fn try_lock(conn: &mut Conn) -> Result<Option<Self>> {
+        let query = Query::new("try the route lock", "SELECT @columns FROM @state s WHERE s.id = 1 @skip_locked");
+        let start: Option<Self> = conn.fetch_first(query.define("first_scheduled", FIRST_SCHEDULED)).await?;
+        conn.refuse_if_read_only(start.as_ref().is_some_and(|start| start.state.is_read_only)).map(|()| start)
     }
 
+    /// Reads it without the lock, and from a read-only server too.
+    pub async fn read(conn: &mut Conn) -> Result<Option<Self>> {
+        let query = Query::new("check the counters", "SELECT @columns FROM @state s WHERE s.id = 1");
+        conn.fetch_first(query.define("first_scheduled", FIRST_SCHEDULED)).await
+    }
+
+    /// The counter must be at least this, going by the stored messages.
+    pub fn least_position(&self) -> Position {
+        self.soundness.last_routed.max(self.soundness.last_waiting).unwrap_or_default().next()
+    }
+
+    pub fn has_seq_fault(&self) -> bool {
+        self.soundness.seq_fault != 0
+    }
+
+    /// Fails if routing would give a position twice, or take messages out of order. `subscribed_at` is the latest
+    /// position that the topology names.
+    pub fn refuse_if_unsound(&self, subscribed_at: Position) -> Result<()> {
+        let fault = match self.soundness.seq_fault {
+            _ if self.state.next_position < self.least_position().max(subscribed_at) => {
+                "the outbox's counter of positions is behind its messages, as after a restore of data only"
+            }
+            0 => return Ok(()),
+            1 => "the sequence of the outbox's column `seq` has been set back below rows that exist",
+            _ => {
+                "the sequence of the outbox's column `seq` has a CACHE or counts down, which breaks the order of messages"
+            }
+        };
+        Err(Error::Schema(format!("{fault}: run `outbox migrate`, or call `Outbox::migrate`, to repair it")))
+    }
+}
+
+impl RouteState {
+    /// Waits for the route lock.
     pub async fn lock(conn: &mut Conn) -> Result<Self> {
-        Self::read(conn, Lock::Wait)
-            .await?
-            .ok_or_else(|| Error::Schema("the outbox's state row is missing: restore it".into()))
+        let query = Query::new("take the route lock", "SELECT @columns FROM @state s WHERE s.id = 1 @for_update");
+        let state: Self = conn.fetch_one(query).await?;
+        conn.refuse_if_read_only(state.is_read_only).map(|()| state)
     }
 
-    /// Has route look at every waiting message again, before any newer one.
-    pub fn rescan(&mut self) {
-        (self.rescan, self.blocked) = (Some(0), false);
+    /// Has the router look at every waiting message again, before any newer one.
+    pub fn start_rescan(&mut self) {
+        self.rescan = Some(Location::Unrouted);
+        self.blocked = false;
     }
 
     pub fn write(&self) -> Query {
         Query::new(
+            "write the route state",
             "UPDATE @state SET next_position = $1, roster = $2, rescan = $3, blocked = $4, packed = $5 WHERE id = 1",
         )
         .bind(self.next_position)
         .bind(self.roster)
         .bind(self.rescan)
-        .bind(i64::from(self.blocked))
-        .bind(i64::from(self.packed))
+        .bind(self.blocked)
+        .bind(self.lanes_note)
     }
 }
 
-/// The database's clock, and the roster's version.
-pub async fn clock(conn: &mut Conn) -> Result<(i64, i64)> {
-    conn.fetch_one(Query::new("SELECT @now, roster FROM @state WHERE id = 1"), |row| Ok((row.int()?, row.int()?))).await
+/// The clock and the roster's version. It fails on a read-only server.
+pub async fn clock(conn: &mut Conn) -> Result<Clock> {
+    let clock: Clock =
+        conn.fetch_one(Query::new("read the clock", "SELECT @columns FROM @state s WHERE s.id = 1")).await?;
+    conn.refuse_if_read_only(clock.is_read_only).map(|()| clock)
+}
+
+/// The clock, for a report that a read-only server may give too.
+pub async fn now(conn: &mut Conn) -> Result<DbTime> {
+    conn.fetch_value(Query::new("read the time", "SELECT @now")).await?.ok_or_else(|| Error::internal("no time"))
 }

@@ -40,6 +40,8 @@ pub trait Codec<E> {
     fn encode(event: &E) -> Result<Vec<u8>, BoxError>;
 
     /// Reads the event. `enqueue` calls this too, and refuses what would not be read back.
+    ///
+    /// An error's text is logged and stored, so keep the payload's values out of it.
     fn decode(payload: &[u8]) -> Result<E, BoxError>;
 }
 
@@ -56,6 +58,6 @@ impl<E: Serialize + DeserializeOwned> Codec<E> for Json {
     }
 
     fn decode(payload: &[u8]) -> Result<E, BoxError> {
-        Ok(serde_json::from_slice(payload)?)
+        Ok(crate::json_error::from_slice(payload)?)
     }
 }

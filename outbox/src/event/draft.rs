@@ -51,6 +51,12 @@ impl Draft {
         serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok().then_some(text)
     }
 
+    /// About how many bytes it takes to hold and to write.
+    pub fn bytes(&self) -> usize {
+        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        self.payload.len() + headers + self.name.len() + self.key.as_ref().map_or(0, String::len)
+    }
+
     /// Refuses what a database would refuse, or cut short.
     pub(crate) fn check(&self, max_payload: usize) -> Result<(), Error> {
         self.problem(max_payload).map_err(|reason| {

@@ -2,83 +2,129 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use async_trait::async_trait;
 use futures_util::FutureExt;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::shared::Shared;
-use crate::{Error, Inbox, inbox::DynConsumer, store::PrunePass, telemetry::metrics};
+use super::{
+    health::{Activity, HealthBoard},
+    lifecycle::Lifecycle,
+    operations::{Operation, Operations, within},
+};
+use crate::{
+    Error, Inbox, Incoming, Receipt,
+    inbox::DynConsumer,
+    store::{Heartbeat, Member, Membership, Problems, PrunePass, Receiving, SilentRelays, Upkeep},
+    telemetry::metrics,
+};
 
-/// Keeps this relay on the roster, and takes the silent ones off it.
-pub async fn heartbeat(shared: Arc<Shared>) {
-    let (session, interval) = (&shared.session, shared.config.lease / 3);
-    let ours =
-        session.roster().members.iter().find(|member| member.id == shared.id).and_then(|member| member.started_at);
-    let (member, mut last_beat, mut pause) = (shared.member(ours), Instant::now(), interval);
+/// Keeps this relay on the roster with its current problems, and takes the silent relays off it.
+pub async fn heartbeat(
+    store: Arc<dyn Membership>,
+    member: Member,
+    operations: Operations,
+    health: Arc<HealthBoard>,
+    lifecycle: Lifecycle,
+) {
+    let (interval, shortest) = (operations.timing.lease / 3, operations.longest_pause());
+    let mut last_beat = Instant::now();
+    let mut has_failed = false;
+    let mut stored = Some(Problems::default());
     loop {
-        sleep(pause).await;
-        let beat = async {
-            session.check().await?;
-            if !session.heartbeat().await? {
-                // After an outage every heartbeat has run out. The others get one interval to come back too.
-                session.join(&member, pause == interval && last_beat.elapsed() < 2 * interval).await?;
-            }
-            Ok(())
-        };
-        match shared.attempt("heartbeat", beat).await {
-            Ok(()) => (last_beat, pause) = (Instant::now(), interval),
-            Err(error @ Error::Schema(_)) => return shared.fail(error),
-            Err(_) => pause = shared.pause_after(u32::MAX),
+        sleep(shortest).await;
+        if !has_failed {
+            let _ = timeout(interval - shortest, health.changed.notified()).await;
         }
-        shared.refresh();
+        let problems = health.problems();
+        // After an outage every heartbeat has run out. The others get one interval to come back too.
+        let was_cut_off = has_failed || last_beat.elapsed() >= 2 * interval;
+        let beat = async {
+            let changed = (stored.as_ref() != Some(&problems)).then_some(&problems);
+            if store.heartbeat(&member, changed).await? == Heartbeat::InOrder {
+                return Ok(Some(problems.clone()));
+            }
+            store.join(&member, if was_cut_off { SilentRelays::Keep } else { SilentRelays::Evict }).await?;
+            // If the relay had been dropped from the roster, so had its problems.
+            Ok(None)
+        };
+        let outcome = operations.run(Operation::Heartbeat, beat).await;
+        health.report(Activity::Heartbeat, outcome.as_ref().err());
+        has_failed = outcome.is_err();
+        match outcome {
+            Ok(now_stored) => {
+                last_beat = Instant::now();
+                stored = now_stored;
+            }
+            Err(error @ Error::Schema(_)) => return lifecycle.fail(error),
+            Err(_) => stored = None,
+        }
     }
 }
 
 /// Removes what is older than the retention, using at most four fifths of one connection's time.
-pub async fn prune(shared: Arc<Shared>) {
-    let interval = (shared.config.retention / 4).clamp(Duration::from_millis(100), Duration::from_secs(60));
-    let mut pause = interval.min(shared.config.poll_interval);
+pub async fn prune(
+    store: Arc<dyn Upkeep>,
+    operations: Operations,
+    health: Arc<HealthBoard>,
+    retention: Duration,
+    poll_interval: Duration,
+) {
+    let interval = (retention / 4).clamp(Duration::from_millis(100), Duration::from_secs(60));
+    let mut pause = interval.min(poll_interval);
     loop {
         sleep(pause).await;
         let (mut pass, began) = (PrunePass::default(), Instant::now());
         while !pass.finished {
-            // A relay that is added with a shorter one must not remove what the others keep.
-            let (roster, started) = (shared.session.roster(), Instant::now());
-            let theirs = roster.members.iter().map(|member| member.manifest.retention);
-            let retention = theirs.fold(shared.config.retention, Duration::max);
-            if shared.attempt("prune", shared.session.prune(retention, &mut pass)).await.is_err() {
+            let started = Instant::now();
+            let outcome = operations.run(Operation::Prune, store.prune(&mut pass)).await;
+            health.report(Activity::Pruning, outcome.as_ref().err());
+            if outcome.is_err() {
                 break;
             }
             sleep(started.elapsed() / 4).await;
         }
-        // A pass that found little spent its time on messages that must stay.
+        // A pass that removed little spent its time on messages that must stay, so the next one can wait longer.
         pause = if pass.messages < 1000 { interval.max(began.elapsed() * 10) } else { interval };
     }
 }
 
 /// Sets the gauges, using at most a thirtieth of one connection's time.
-pub async fn gauges(shared: Arc<Shared>) {
+pub async fn gauges(store: Arc<dyn Upkeep>, operations: Operations, poll_interval: Duration) {
     let mut gauges = metrics::Gauges::default();
-    let mut pause = shared.config.poll_interval.min(Duration::from_secs(1));
+    let mut pause = poll_interval.min(Duration::from_secs(1));
     loop {
         sleep(pause).await;
         let started = Instant::now();
-        if let Ok(status) = shared.attempt("status", shared.session.status()).await {
+        if let Ok(status) = operations.run(Operation::Status, store.status()).await {
             gauges.set(&status);
         }
-        pause = (shared.config.poll_interval * 5).min(Duration::from_secs(15)).max(started.elapsed() * 30);
+        pause = (poll_interval * 5).min(Duration::from_secs(15)).max(started.elapsed() * 30);
+    }
+}
+
+/// The inbox as a consumer reaches it, from the application's runtime.
+pub struct InboxOnRelayThread {
+    pub store: Arc<dyn Receiving>,
+    pub operations: Operations,
+}
+
+#[async_trait]
+impl Receiving for InboxOnRelayThread {
+    async fn receive(&self, messages: &[Incoming]) -> Result<Vec<Receipt>, Error> {
+        let (store, messages, limit) = (self.store.clone(), messages.to_vec(), self.operations.timing.operation);
+        self.operations.on_relay_thread(async move { within(limit, store.receive(&messages)).await }).await
     }
 }
 
 /// Runs a consumer, again and again.
-pub async fn consume(shared: Arc<Shared>, consumer: String, source: Arc<dyn DynConsumer>) {
+pub async fn consume(consumer: Arc<dyn DynConsumer>, inbox: Inbox, lifecycle: Lifecycle) {
     const SHORTEST: Duration = Duration::from_millis(100);
     const LONGEST: Duration = Duration::from_secs(5);
-    let (inbox, mut pause) =
-        (Inbox { session: shared.session.clone(), limit: shared.timing.operation, consumer }, SHORTEST);
+    let mut pause = SHORTEST;
     let forever = async {
         loop {
             let started = Instant::now();
-            let outcome = AssertUnwindSafe(source.consume(&inbox)).catch_unwind().await;
+            let outcome = AssertUnwindSafe(consumer.consume(&inbox)).catch_unwind().await;
             if let Err(error) = outcome.unwrap_or_else(|_| Err("panicked".into())) {
                 inbox.report(&error);
             }
@@ -86,5 +132,5 @@ pub async fn consume(shared: Arc<Shared>, consumer: String, source: Arc<dyn DynC
             sleep(pause).await;
         }
     };
-    shared.stop.run_until_cancelled(forever).await;
+    lifecycle.stop.run_until_cancelled(forever).await;
 }

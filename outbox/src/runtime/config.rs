@@ -6,9 +6,8 @@ use std::{
 };
 
 use super::{
-    Next, SubscriberConfig,
-    middleware::Middleware,
-    settings::{Overrides, setters},
+    middleware::{Middleware, Next},
+    settings::{Overrides, Settings, SubscriberConfig, setters},
 };
 use crate::{
     Consumer, Context, Failure, Publisher,
@@ -43,6 +42,7 @@ pub struct Config {
     pub(super) lease: Duration,
     pub(super) shutdown_grace: Duration,
     pub(super) retention: Duration,
+    pub(super) max_causation_depth: u32,
     pub(super) overrides: Overrides,
     pub(super) subscribers: BTreeMap<String, SubscriberConfig>,
 }
@@ -62,6 +62,7 @@ impl Default for Config {
             lease: Duration::from_secs(30),
             shutdown_grace: Duration::from_secs(20),
             retention: Duration::from_secs(7 * 24 * 3600),
+            max_causation_depth: 10_000,
             overrides: Overrides::default(),
             subscribers: BTreeMap::new(),
         }
@@ -113,7 +114,7 @@ impl Config {
         self
     }
 
-    /// Lets messages of these names pass without a taker, instead of waiting for one.
+    /// Lets messages of these names pass when no handler or publisher takes them, instead of waiting for one.
     pub fn ignore(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.ignored.extend(trimmed(names));
         self
@@ -142,8 +143,17 @@ impl Config {
     }
 
     /// How long delivered messages are kept; `Duration::MAX` keeps them for good. Default: 7 days.
+    ///
+    /// The outbox stores the longest retention that any relay has asked for. To shorten it, lower this setting on every
+    /// relay, and then run `outbox retention` or call `Outbox::set_retention`.
     pub fn retention(self, retention: Duration) -> Self {
         Self { retention: retention.min(CENTURY), ..self }
+    }
+
+    /// How many returned events may follow from one another without a delay. A handler that would go further fails for
+    /// good, which ends a loop of handlers that feed each other. Default: 10,000.
+    pub fn max_causation_depth(self, depth: u32) -> Self {
+        Self { max_causation_depth: depth, ..self }
     }
 
     setters!();
@@ -168,16 +178,21 @@ impl Config {
         self
     }
 
-    pub(super) fn settings(&self, subscriber: &str) -> super::settings::Settings {
+    pub(super) fn settings(&self, subscriber: &str) -> Settings {
         self.subscribers.get(subscriber).cloned().unwrap_or_default().resolve(&self.overrides)
     }
 
+    /// The settings of a subscriber that has none of its own.
+    pub(super) fn defaults(&self) -> Settings {
+        SubscriberConfig::default().resolve(&self.overrides)
+    }
+
     pub(super) fn timing(&self) -> Timing {
-        let timeouts = self.subscribers.keys().map(String::as_str).chain([""]);
+        let timeouts = self.subscribers.keys().map(|name| self.settings(name).handler_timeout);
         Timing {
             lease: self.lease,
             operation: (self.lease / 3).clamp(Duration::from_secs(3), Duration::from_secs(600)),
-            handler: timeouts.map(|name| self.settings(name).handler_timeout).max().unwrap_or_default(),
+            handler: timeouts.fold(self.defaults().handler_timeout, Duration::max),
         }
     }
 }
@@ -187,7 +202,7 @@ impl std::fmt::Debug for Config {
         f.debug_struct("Config")
             .field("poll_interval", &self.poll_interval)
             .field("lease", &self.lease)
-            .field("defaults", &self.settings(""))
+            .field("defaults", &self.defaults())
             .field("subscribers", &self.subscribers)
             .finish_non_exhaustive()
     }

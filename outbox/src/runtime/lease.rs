@@ -1,6 +1,19 @@
 //! The leases that this relay holds, and their renewal.
+//!
+//! # Invariants
+//!
+//! - A lease is trusted for nine tenths of its term, counted on this machine's monotonic clock from before the request
+//!   that granted or renewed it. So this relay stops before the database lets another start.
+//! - Renewal runs on the relay's own thread and connection, so a handler that blocks its thread keeps its lease. It stops
+//!   once the handler is past its timeout, since such a handler cannot be cancelled in any other way.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{Arc, Weak},
+    task::Poll,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -8,41 +21,78 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use super::shared::Shared;
-use crate::store::{LaneId, LaneState, Renewal, Trouble};
+use super::{
+    health::{Activity, HealthBoard},
+    operations::{Operation, Operations},
+};
+use crate::{
+    Error,
+    context::HandlerContext,
+    status::LaneState,
+    store::{LaneId, Leasing, Position, Renewal, Renewed, StallReason, Token},
+};
 
+/// Dropping it ends its renewal.
 pub struct Lease {
     pub lane: LaneId,
-    pub token: i64,
-    /// How long after `renewed` it is trusted: a little less than the database's term.
-    trusted: Duration,
-    state: Mutex<State>,
+    pub token: Token,
+    leases: Arc<Leases>,
+    times: Mutex<LeaseTimes>,
 }
 
-struct State {
+struct LeaseTimes {
     /// When the last successful claim or renewal was sent. `None` once the lease is known to be another's.
     renewed: Option<Instant>,
-    running: Option<Running>,
+    call: Option<RunningCall>,
 }
 
-/// A handler that did not finish at once.
-pub struct Running {
+/// A call of a handler that has not ended.
+pub struct RunningCall {
     pub since: Instant,
-    pub position: i64,
+    /// When it times out. `None` while it waits for a connection, and so has not begun.
+    pub deadline: Option<Instant>,
+    pub position: Position,
     pub attempts: u32,
-    pub place: Arc<crate::context::Place>,
+    pub handler: Arc<HandlerContext>,
+}
+
+impl RunningCall {
+    fn stall(&self, now: Instant) -> StallReason {
+        let seconds = (now - self.since).as_secs();
+        let (state, error) = match self.deadline {
+            Some(_) => (LaneState::Slow, format!("still running after {seconds} s")),
+            None => {
+                (LaneState::Queued, format!("waiting for a connection for {seconds} s: other handlers hold them all"))
+            }
+        };
+        StallReason {
+            state,
+            position: self.position,
+            handler: self.handler.name.clone(),
+            attempts: self.attempts,
+            error,
+        }
+    }
+}
+
+enum RenewalNeed {
+    None,
+    Due(Renewal),
+    /// This handler is past its timeout, so the lease is left to run out.
+    Overdue(Arc<HandlerContext>),
 }
 
 impl Lease {
     fn deadline(&self) -> Option<Instant> {
-        self.state.lock().renewed.map(|renewed| renewed + self.trusted)
+        self.times.lock().renewed.map(|renewed| renewed + self.leases.trusted)
     }
 
     pub fn is_valid(&self) -> bool {
         self.deadline().is_some_and(|deadline| Instant::now() < deadline)
     }
 
-    /// Reads the clock at every poll, so that a process that thaws does not poll its handler once more.
+    /// Resolves when the lease can no longer be trusted. It reads the clock at every poll, so that a process that was
+    /// frozen does not poll its handler once more.
     pub async fn ended(&self) {
         let mut timer = pin!(sleep(Duration::ZERO));
         std::future::poll_fn(|context| match self.deadline().filter(|&deadline| Instant::now() < deadline) {
@@ -57,49 +107,53 @@ impl Lease {
         .await;
     }
 
-    pub fn set_running(&self, running: Option<Running>) {
-        self.state.lock().running = running;
+    pub fn set_call(&self, call: Option<RunningCall>) {
+        self.times.lock().call = call;
     }
 
-    /// The request to renew it, once it is older than `age`.
-    fn renewal(&self, age: Duration) -> Option<Renewal> {
-        let state = self.state.lock();
-        let slow = state.running.as_ref().filter(|running| running.since.elapsed() >= age);
-        state.renewed.filter(|renewed| renewed.elapsed() >= age).map(|_| Renewal {
-            lane: self.lane.clone(),
-            token: self.token,
-            running: slow.map(|running| Trouble {
-                state: LaneState::Slow,
-                position: running.position,
-                handler: running.place.handler.clone(),
-                attempts: running.attempts,
-                error: format!("still running after {} s", running.since.elapsed().as_secs()),
-            }),
-        })
+    fn renewal_need(&self, now: Instant) -> RenewalNeed {
+        let (times, age) = (self.times.lock(), self.leases.term / 3);
+        match &times.call {
+            Some(call) if call.deadline.is_some_and(|deadline| deadline + age < now) => {
+                RenewalNeed::Overdue(call.handler.clone())
+            }
+            call if times.renewed.is_some_and(|renewed| renewed + age <= now) => {
+                let running = call.as_ref().filter(|call| call.since + age <= now).map(|call| call.stall(now));
+                RenewalNeed::Due(Renewal { lane: self.lane.clone(), token: self.token, running })
+            }
+            _ => RenewalNeed::None,
+        }
     }
 }
 
-#[derive(Default)]
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut held = self.leases.held.lock();
+        held.remove(&(self.lane.clone(), self.token));
+        if held.is_empty() {
+            self.leases.emptied.notify_one();
+        }
+    }
+}
+
 pub struct Leases {
-    held: Mutex<HashMap<(LaneId, i64), Arc<Lease>>>,
+    term: Duration,
+    trusted: Duration,
+    held: Mutex<HashMap<(LaneId, Token), Weak<Lease>>>,
     emptied: Notify,
 }
 
 impl Leases {
-    /// `sent` is from before the database granted it.
-    pub fn add(&self, lane: LaneId, token: i64, sent: Instant, term: Duration) -> Arc<Lease> {
-        let state = Mutex::new(State { renewed: Some(sent), running: None });
-        let lease = Arc::new(Lease { lane, token, trusted: term.mul_f64(0.9), state });
-        self.held.lock().insert((lease.lane.clone(), token), lease.clone());
-        lease
+    pub fn new(term: Duration) -> Arc<Self> {
+        Arc::new(Self { term, trusted: term.mul_f64(0.9), held: Mutex::default(), emptied: Notify::new() })
     }
 
-    pub fn remove(&self, lease: &Lease) {
-        let mut held = self.held.lock();
-        held.remove(&(lease.lane.clone(), lease.token));
-        if held.is_empty() {
-            self.emptied.notify_one();
-        }
+    /// `sent` is from before the database granted it.
+    pub fn add(self: &Arc<Self>, lane: LaneId, token: Token, sent: Instant) -> Arc<Lease> {
+        let times = Mutex::new(LeaseTimes { renewed: Some(sent), call: None });
+        let lease = Arc::new(Lease { lane: lane.clone(), token, leases: self.clone(), times });
+        self.held.lock().insert((lane, token), Arc::downgrade(&lease));
+        lease
     }
 
     pub async fn all_settled(&self) {
@@ -107,24 +161,47 @@ impl Leases {
             self.emptied.notified().await;
         }
     }
-}
 
-pub async fn renew(shared: Arc<Shared>) {
-    let term = shared.config.lease;
-    let mut next = Instant::now();
-    loop {
-        sleep_until(next).await;
-        next = Instant::now() + term / 12;
-        let due = |lease: &Arc<Lease>| lease.renewal(term / 3).map(|renewal| (lease.clone(), renewal));
-        let (leases, renewals): (Vec<_>, Vec<_>) = shared.leases.held.lock().values().filter_map(due).unzip();
-        if leases.is_empty() {
-            continue;
-        }
-        let sent = Instant::now();
-        if let Ok(kept) = shared.attempt("renew", shared.session.renew(&renewals)).await {
-            for (lease, kept) in leases.iter().zip(kept) {
-                lease.state.lock().renewed = kept.then_some(sent);
+    pub async fn keep_renewing(
+        self: Arc<Self>,
+        store: Arc<dyn Leasing>,
+        operations: Operations,
+        health: Arc<HealthBoard>,
+    ) {
+        loop {
+            let now = Instant::now();
+            let held: Vec<_> = self.held.lock().values().filter_map(Weak::upgrade).collect();
+            let (mut leases, mut renewals, mut blocked) = (Vec::new(), Vec::new(), None);
+            for lease in held {
+                match lease.renewal_need(now) {
+                    RenewalNeed::None => {}
+                    RenewalNeed::Overdue(handler) => blocked = Some(handler),
+                    RenewalNeed::Due(renewal) => {
+                        leases.push(lease);
+                        renewals.push(renewal);
+                    }
+                }
             }
+            health.report(Activity::RunningHandlers, blocked.as_deref().map(past_its_timeout).as_ref());
+            let answers = match renewals.is_empty() {
+                true => Ok(Vec::new()),
+                false => operations.run(Operation::Renew, store.renew(&renewals)).await,
+            };
+            health.report(Activity::Renewing, answers.as_ref().err());
+            for (lease, answer) in leases.into_iter().zip(answers.unwrap_or_default()) {
+                lease.times.lock().renewed = (answer == Renewed::Kept).then_some(now);
+            }
+            sleep_until(now + self.term / 12).await;
         }
     }
 }
+
+fn past_its_timeout(handler: &HandlerContext) -> Error {
+    Error::Stopped(format!(
+        "the handler {}/{} is past its timeout and cannot be cancelled: something blocks its thread",
+        handler.subscriber, handler.name
+    ))
+}
+
+#[cfg(test)]
+mod tests;

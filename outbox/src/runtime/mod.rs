@@ -3,33 +3,42 @@
 //! Any number of relays can run on one database, with no leader. [`start`] starts one, and [`Config`] lists its
 //! settings.
 
-// A message passes through these in order.
-pub(crate) mod route;
-
-pub(crate) mod claim;
-
-pub(crate) mod run;
-
-pub(crate) mod settle;
-
-mod attempt;
+// A message passes through `router`, `worker`, `turn`, `call` and `settle`, in that order. Their decisions are made by
+// `scheduler`, `walk`, `retry` and `breaker`, which do no I/O and read no clock.
+mod assignment;
+mod batch_limit;
 mod breaker;
-pub(crate) mod chores;
+mod call;
+mod chores;
 mod config;
-mod duty;
+mod crash_isolation;
+mod crew;
+pub(crate) mod engine;
+#[cfg(test)]
+mod fake_store;
+mod health;
 mod lease;
+mod lifecycle;
 mod middleware;
+mod operations;
 mod pace;
 mod program;
 mod relay;
 mod retry;
+mod router;
+mod scheduler;
 mod settings;
-pub(crate) mod shared;
-mod throttle;
+pub(crate) mod settle;
+mod subscriber;
+mod transaction_slots;
+mod turn;
+mod walk;
+pub(crate) mod worker;
 
 pub use config::Config;
+pub use health::Health;
 pub use middleware::Next;
-pub use relay::{Health, Monitor, Relay, start};
+pub use relay::{Monitor, Relay, start};
 pub use settings::SubscriberConfig;
 
 #[doc(inline)]

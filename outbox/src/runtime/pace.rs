@@ -4,8 +4,8 @@ use std::time::Duration;
 
 /// A relay holds about this much work. Fast handlers get large batches; slow work is left for other relays.
 pub const WINDOW: Duration = Duration::from_millis(250);
-/// Turns are remembered for this long a run of them. So one slow turn counts at once, and one that was merely
-/// descheduled for a moment does not.
+/// The past is forgotten by a factor of e with each this much time spent in turns. So one slow turn changes the pace at
+/// once, and a turn that the operating system interrupted for a moment does not.
 const MEMORY: Duration = Duration::from_millis(50);
 const MEMORY_IN_TURNS: f64 = 4096.0;
 

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Config, SubscriberConfig};
+use super::{config::Config, settings::SubscriberConfig};
 use crate::{
     __private::{HandlerInfo, TypeTag},
-    Error,
+    Error, StartProblem,
+    StartProblemKind::{DuplicateName, InvalidSetting, MissingState, UndeclaredMove, UnknownName, WrongTransaction},
     publisher::DynPublisher,
     registry::{Registry, is_within},
     store::{Binding, HandlerName, Manifest, Rename, Takes, Topology},
@@ -28,7 +29,8 @@ pub struct Program {
 impl Program {
     pub fn new(config: &Config, transaction: TypeTag) -> Result<Self, Error> {
         let registry = Registry::linked(config.modules.as_deref());
-        let mut problems = registry.conflicts();
+        let conflicts = registry.conflicts().into_iter();
+        let mut problems: Vec<_> = conflicts.map(|text| StartProblem::new(DuplicateName, text)).collect();
         let manifest = Manifest {
             host: gethostname::gethostname().to_string_lossy().into(),
             pid: std::process::id(),
@@ -40,6 +42,14 @@ impl Program {
             ..Manifest::default()
         };
         let mut program = Self { manifest, targets: BTreeMap::new() };
+        for (name, settings) in &config.subscribers {
+            if settings.lets_keys_go_on {
+                program.manifest.not_holding.insert(name.clone());
+            }
+            if let Some(destination) = &settings.destination {
+                program.manifest.destinations.insert(name.clone(), destination.clone());
+            }
+        }
         for &handler in &registry.handlers {
             let name = handler.full_name();
             if program.manifest.selects(&name.subscriber) {
@@ -52,17 +62,20 @@ impl Program {
         for (name, publisher) in &config.publishers {
             let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
             if name.is_empty() || name.len() > 128 || !name.bytes().all(legal) {
-                problems
-                    .push(format!("the publisher {name:?} needs a name of 1 to 128 letters, digits, `.`, `_` or `-`"));
+                let text = format!("the publisher {name:?} needs a name of 1 to 128 letters, digits, `.`, `_` or `-`");
+                problems.push(StartProblem::new(InvalidSetting, text));
             }
             if program.manifest.subscribers.contains_key(name) {
-                problems.push(format!("the publisher {name} has the name of another subscriber: rename it"));
+                let text = format!("the publisher {name} has the name of another subscriber: rename it");
+                problems.push(StartProblem::new(DuplicateName, text));
             }
             let topics = config.subscribers.get(name).and_then(|settings| settings.topics.clone());
             let takes = topics.unwrap_or_else(|| vec!["*".into()]).into_iter().map(Takes::Topic);
             program.add(HandlerName::new(name, PUBLISH), takes, Target::Publisher(publisher.clone()));
         }
-        problems.extend(program.setting_problems(config, &registry));
+        problems.extend(invalid_settings(config).into_iter().map(|text| StartProblem::new(InvalidSetting, text)));
+        let unknown = program.unknown_names(config, &registry);
+        problems.extend(unknown.into_iter().map(|text| StartProblem::new(UnknownName, text)));
         refuse(problems).map(|()| program)
     }
 
@@ -72,23 +85,8 @@ impl Program {
         self.targets.insert(name, target);
     }
 
-    fn setting_problems(&self, config: &Config, registry: &Registry) -> Vec<String> {
-        let mut relay = SubscriberConfig::default();
-        relay.overrides = config.overrides.clone();
-        let mut problems: Vec<_> = relay.problems(&config.overrides).map(String::from).collect();
-        if config.poll_interval < Duration::from_millis(1) {
-            problems.push("poll_interval must be at least 1 ms".into());
-        }
-        if config.lease < Duration::from_millis(100) {
-            problems.push("lease must be at least 100 ms, or it could not be renewed in time".into());
-        }
-        for (name, settings) in &config.subscribers {
-            problems
-                .extend(settings.problems(&config.overrides).map(|problem| format!("subscriber {name}: {problem}")));
-            if settings.topics.is_some() && config.publishers.iter().all(|(publisher, _)| publisher != name) {
-                problems.push(format!("subscriber {name}: only a publisher has `topics`"));
-            }
-        }
+    fn unknown_names(&self, config: &Config, registry: &Registry) -> Vec<String> {
+        let mut problems = Vec::new();
         let known = &self.manifest.subscribers;
         for name in
             config.subscribers.keys().chain(config.only.iter().flatten()).filter(|name| !known.contains_key(*name))
@@ -113,10 +111,11 @@ impl Program {
     /// Without `was`, a moved handler would run under both names during a deploy, and leave its backlog behind.
     pub fn check_moves(&self, topology: &Topology) -> Result<(), Error> {
         let problem = |Rename { old, new }| {
-            format!(
+            let text = format!(
                 "the handler {new} seems to have moved from {old}: add `#[handler(was = \"{old}\")]`, or if it is a \
                  different handler, give it another `name`"
-            )
+            );
+            StartProblem::new(UndeclaredMove, text)
         };
         refuse(topology.undeclared_moves(&self.manifest).into_iter().map(problem).collect())
     }
@@ -133,23 +132,38 @@ impl Program {
     }
 }
 
-fn argument_problems(handler: &HandlerInfo, config: &Config, ours: TypeTag) -> Vec<String> {
-    let name = handler.full_name();
-    let missing = handler.states.iter().map(|tag| tag()).filter(|state| !config.states.0.contains_key(&state.id));
-    let foreign = handler.transaction.map(|tag| tag()).filter(|theirs| theirs.id != ours.id);
-    missing
-        .map(|state| format!("the handler {name} takes State<{}>: give one to `Config::state`", state.name))
-        .chain(
-            foreign
-                .map(|theirs| format!("the handler {name} takes `&mut {}`: write `&mut {}`", theirs.name, ours.name)),
-        )
-        .collect()
+fn invalid_settings(config: &Config) -> Vec<String> {
+    let mut relay = SubscriberConfig::default();
+    relay.overrides = config.overrides.clone();
+    let mut problems: Vec<_> = relay.problems(&config.overrides).map(String::from).collect();
+    if config.poll_interval < Duration::from_millis(1) {
+        problems.push("poll_interval must be at least 1 ms".into());
+    }
+    if config.lease < Duration::from_millis(100) {
+        problems.push("lease must be at least 100 ms, or it could not be renewed in time".into());
+    }
+    for (name, settings) in &config.subscribers {
+        problems.extend(settings.problems(&config.overrides).map(|problem| format!("subscriber {name}: {problem}")));
+        if settings.topics.is_some() && config.publishers.iter().all(|(publisher, _)| publisher != name) {
+            problems.push(format!("subscriber {name}: only a publisher has `topics`"));
+        }
+    }
+    problems
 }
 
-fn refuse(problems: Vec<String>) -> Result<(), Error> {
-    if problems.is_empty() {
-        Ok(())
-    } else {
-        Err(Error::Invalid(format!("cannot start the relay: {}", problems.join("; "))))
+fn argument_problems(handler: &HandlerInfo, config: &Config, ours: TypeTag) -> Vec<StartProblem> {
+    let (name, mut problems) = (handler.full_name(), Vec::new());
+    for state in handler.states.iter().map(|tag| tag()).filter(|state| !config.states.0.contains_key(&state.id)) {
+        let text = format!("the handler {name} takes State<{}>: give one to `Config::state`", state.name);
+        problems.push(StartProblem::new(MissingState, text));
     }
+    if let Some(theirs) = handler.transaction.map(|tag| tag()).filter(|theirs| theirs.id != ours.id) {
+        let text = format!("the handler {name} takes `&mut {}`: write `&mut {}`", theirs.name, ours.name);
+        problems.push(StartProblem::new(WrongTransaction, text));
+    }
+    problems
+}
+
+fn refuse(problems: Vec<StartProblem>) -> Result<(), Error> {
+    if problems.is_empty() { Ok(()) } else { Err(Error::CannotStart(problems)) }
 }

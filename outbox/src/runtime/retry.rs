@@ -6,7 +6,8 @@ use uuid::Uuid;
 
 use crate::{
     FailureKind,
-    store::{CENTURY, LaneState, Progress},
+    status::LaneState,
+    store::{CENTURY, Position, Progress, StallReason, join_handlers},
 };
 
 /// The longest wait for something that may be back at any moment.
@@ -22,18 +23,19 @@ pub struct RetryPolicy {
 
 /// A handler that did not finish a message.
 #[derive(Debug, Clone)]
-pub struct Setback {
+pub struct HandlerFailure {
     pub handler: String,
-    /// `None` where another relay has to do it.
+    /// `None` where another relay has to run the handler.
     pub kind: Option<FailureKind>,
     pub error: String,
 }
 
-#[derive(Debug, PartialEq)]
+/// What becomes of a message after a round of its handlers.
+#[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
     Done,
-    Wait { delay: Duration, state: LaneState, handler: String, error: String },
-    Dead { handler: String, error: String },
+    Wait { delay: Duration, stall: StallReason },
+    Dead { handler: String, error: String, attempts: u32, holds: bool },
 }
 
 impl RetryPolicy {
@@ -45,24 +47,39 @@ impl RetryPolicy {
         doubled.min(self.max_backoff).mul_f64(1.0 - self.jitter * share)
     }
 
-    /// The wait after the `stalls`th setback that cost no attempt.
+    /// The wait after the `stalls`th failure that cost no attempt.
     pub fn stall(&self, id: Uuid, stalls: u32) -> Duration {
         let backoff = self.backoff.max(Duration::from_millis(10));
         Self { backoff, max_backoff: self.max_backoff.max(backoff).min(LONGEST_STALL), ..*self }.backoff(id, stalls)
     }
 
     /// Records one round of a message's handlers in `progress`, and says what becomes of the message.
-    pub fn judge(&self, id: Uuid, progress: &mut Progress, setbacks: Vec<Setback>) -> Verdict {
-        let costs = |setback: &Setback| matches!(setback.kind, Some(FailureKind::Retry | FailureKind::Permanent));
-        progress.attempts += u32::from(setbacks.iter().any(costs));
-        progress.stalls = progress.stalls.saturating_add(u32::from(!setbacks.iter().all(costs)));
+    pub fn judge(
+        &self,
+        id: Uuid,
+        position: Position,
+        progress: &mut Progress,
+        failures: Vec<HandlerFailure>,
+    ) -> Verdict {
+        let costs_an_attempt = |failure: &HandlerFailure| {
+            matches!(failure.kind, Some(FailureKind::Retry | FailureKind::Permanent | FailureKind::Skip))
+        };
+        if failures.iter().any(costs_an_attempt) {
+            progress.attempts = progress.attempts.saturating_add(1);
+        }
+        if !failures.iter().all(costs_an_attempt) {
+            progress.stalls = progress.stalls.saturating_add(1);
+        }
         let mut waits = Vec::new();
-        for Setback { handler, kind, error } in setbacks {
+        for HandlerFailure { handler, kind, error } in failures {
             let (delay, state) = match kind {
                 Some(FailureKind::Retry) if progress.attempts < self.max_attempts => {
                     (self.backoff(id, progress.attempts), LaneState::Retrying)
                 }
-                Some(FailureKind::Retry | FailureKind::Permanent) => {
+                Some(FailureKind::Retry | FailureKind::Permanent | FailureKind::Skip) => {
+                    if kind == Some(FailureKind::Skip) {
+                        progress.skipped.insert(handler.clone());
+                    }
                     progress.failed.insert(handler, error);
                     continue;
                 }
@@ -70,22 +87,24 @@ impl RetryPolicy {
                 Some(FailureKind::Unavailable) => (self.stall(id, progress.stalls), LaneState::Retrying),
                 None => (self.stall(id, progress.stalls), LaneState::Blocked),
             };
-            waits.push((delay, state, handler, error));
+            waits.push((delay, StallReason { state, position, handler, attempts: progress.attempts, error }));
         }
         // The longest wait wins, so that no handler is called sooner than it asked.
-        if let Some((delay, state, handler, error)) = waits.into_iter().max_by_key(|(delay, ..)| *delay) {
-            return Verdict::Wait { delay, state, handler, error };
+        if let Some((delay, stall)) = waits.into_iter().max_by_key(|(delay, _)| *delay) {
+            return Verdict::Wait { delay, stall };
         }
         let failed = &progress.failed;
-        let errors = failed
-            .iter()
-            .map(|(name, error)| if failed.len() > 1 { format!("{name}: {error}") } else { error.clone() });
-        match failed.is_empty() {
-            true => Verdict::Done,
-            false => Verdict::Dead {
-                handler: failed.keys().cloned().collect::<Vec<_>>().join(", "),
-                error: errors.collect::<Vec<_>>().join("; "),
-            },
+        if failed.is_empty() {
+            return Verdict::Done;
+        }
+        let describe = |(name, error): (_, &String)| {
+            if failed.len() > 1 { format!("{name}: {error}") } else { error.clone() }
+        };
+        Verdict::Dead {
+            handler: join_handlers(failed.keys().map(String::as_str)),
+            error: failed.iter().map(describe).collect::<Vec<_>>().join("; "),
+            attempts: progress.attempts,
+            holds: failed.keys().any(|handler| !progress.skipped.contains(handler)),
         }
     }
 }
@@ -99,9 +118,9 @@ mod tests {
         RetryPolicy { max_attempts: 3, backoff: SECOND, max_backoff: Duration::from_secs(3600), jitter: 0.0 };
 
     fn round(progress: &mut Progress, kinds: &[(&str, FailureKind)]) -> Verdict {
-        let setback =
-            |&(name, kind): &(&str, _)| Setback { handler: name.into(), kind: Some(kind), error: "no".into() };
-        POLICY.judge(Uuid::nil(), progress, kinds.iter().map(setback).collect())
+        let failure =
+            |&(name, kind): &(&str, _)| HandlerFailure { handler: name.into(), kind: Some(kind), error: "no".into() };
+        POLICY.judge(Uuid::nil(), Position::FIRST, progress, kinds.iter().map(failure).collect())
     }
 
     #[test]
@@ -140,7 +159,28 @@ mod tests {
     fn a_permanent_failure_leaves_a_sibling_its_retries() {
         let progress = &mut Progress::default();
         let first = round(progress, &[("a", FailureKind::Permanent), ("b", FailureKind::Retry)]);
-        assert!(matches!(first, Verdict::Wait { handler, .. } if handler == "b"));
-        assert_eq!(round(progress, &[]), Verdict::Dead { handler: "a".into(), error: "no".into() });
+        assert!(matches!(first, Verdict::Wait { stall, .. } if stall.handler == "b"));
+        assert_eq!(
+            round(progress, &[]),
+            Verdict::Dead { handler: "a".into(), error: "no".into(), attempts: 1, holds: true }
+        );
+    }
+
+    #[test]
+    fn a_dead_letter_holds_unless_every_failure_is_a_skip() {
+        let holds = |kinds: &[_]| matches!(round(&mut Progress::default(), kinds), Verdict::Dead { holds: true, .. });
+        assert!(holds(&[("a", FailureKind::Skip), ("b", FailureKind::Permanent)]));
+        let dead = Verdict::Dead { handler: "a, b".into(), error: "a: no; b: no".into(), attempts: 1, holds: false };
+        assert_eq!(round(&mut Progress::default(), &[("a", FailureKind::Skip), ("b", FailureKind::Skip)]), dead);
+    }
+
+    #[test]
+    fn waits_that_cost_nothing_grow_to_ten_seconds() {
+        let progress = &mut Progress::default();
+        let waits = [(); 6].map(|()| match round(progress, &[("a", FailureKind::Unavailable)]) {
+            Verdict::Wait { delay, .. } => delay.as_secs(),
+            other => panic!("{other:?}"),
+        });
+        assert_eq!(waits, [1, 2, 4, 8, 10, 10]);
     }
 }

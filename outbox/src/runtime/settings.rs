@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::retry::RetryPolicy;
+use super::{retry::RetryPolicy, scheduler::Bounds};
 use crate::store::CENTURY;
 
 /// One subscriber's settings, given to [`Config::subscriber`](super::Config::subscriber). What is not set here comes
@@ -13,7 +13,7 @@ use crate::store::CENTURY;
 ///
 /// let config = outbox::runtime::Config::default()
 ///     .subscriber("email", |s| s.rate_limit(10, Duration::from_secs(1)).max_attempts(5))
-///     .subscriber("ledger", |s| s.hold_on_dead_letter(true));
+///     .subscriber("statistics", |s| s.hold_on_dead_letter(false));
 /// ```
 #[derive(Debug, Clone, Default)]
 #[must_use]
@@ -21,12 +21,14 @@ pub struct SubscriberConfig {
     pub(super) overrides: Overrides,
     pub(super) topics: Option<Vec<String>>,
     pub(super) rate_limit: Option<(u32, Duration)>,
-    hold_on_dead_letter: bool,
+    pub(super) lets_keys_go_on: bool,
+    pub(super) destination: Option<String>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Overrides {
     pub concurrency: Option<usize>,
+    pub max_slow: Option<usize>,
     pub batch_size: Option<usize>,
     pub handler_timeout: Option<Duration>,
     pub max_attempts: Option<u32>,
@@ -39,8 +41,12 @@ pub(super) struct Overrides {
 macro_rules! setters {
     () => {
         $crate::runtime::settings::setters! {
-            /// How many of a subscriber's lanes run at once in this relay. Default: 32.
+            /// How many of a subscriber's lanes run at once in this relay, not counting slow ones. Default: 32.
             concurrency: usize,
+            /// How many slow lanes may run on top of `concurrency`, so that a few keys that hang do not stop the
+            /// others. A lane is slow once a handler has run for 10 seconds, or a third of the lease if that is less.
+            /// With 0, `concurrency` is a strict limit. Default: 8 times `concurrency`.
+            max_slow: usize,
             /// The most messages that are routed at once. A subscriber holds up to twice as many. Default: 8192.
             batch_size: usize,
             /// How long a handler or a publisher may take before it is cancelled and retried. Default: 5 minutes.
@@ -78,22 +84,29 @@ impl SubscriberConfig {
         Self { rate_limit: Some((messages, period)), ..self }
     }
 
-    /// Whether a key's later messages wait until its dead letters are replayed or discarded. Default: they go on.
+    /// Whether a key's later messages wait until its dead letters are replayed or discarded. Default: they wait.
+    ///
+    /// With `false` they go on, and a replay then comes out of order. To decide for one message, see
+    /// [`Failure::skip`](crate::Failure::skip).
     pub fn hold_on_dead_letter(self, hold: bool) -> Self {
-        Self { hold_on_dead_letter: hold, ..self }
+        Self { lets_keys_go_on: !hold, ..self }
+    }
+
+    /// For a publisher: where it publishes. Relays share the work of a name, so `start` refuses if a live relay has
+    /// this name and another destination. The text is stored and shown, so leave secrets out. Default: no check.
+    pub fn destination(self, destination: impl Into<String>) -> Self {
+        Self { destination: Some(destination.into()), ..self }
     }
 }
 
 /// A subscriber's settings with the defaults filled in.
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
-    pub concurrency: usize,
-    pub batch_size: usize,
+    pub bounds: Bounds,
     pub handler_timeout: Duration,
     pub retry: RetryPolicy,
     /// The least time between two messages.
     pub spacing: Option<Duration>,
-    pub hold_on_dead_letter: bool,
 }
 
 impl SubscriberConfig {
@@ -102,9 +115,13 @@ impl SubscriberConfig {
         let duration = |own: Option<Duration>, relay: Option<Duration>, seconds| {
             own.or(relay).unwrap_or(Duration::from_secs(seconds)).min(CENTURY)
         };
+        let concurrency = own.concurrency.or(relay.concurrency).unwrap_or(32);
         Settings {
-            concurrency: own.concurrency.or(relay.concurrency).unwrap_or(32),
-            batch_size: own.batch_size.or(relay.batch_size).unwrap_or(8192),
+            bounds: Bounds {
+                concurrency,
+                max_slow: own.max_slow.or(relay.max_slow).unwrap_or(concurrency.saturating_mul(8)),
+                batch_size: own.batch_size.or(relay.batch_size).unwrap_or(8192),
+            },
             handler_timeout: duration(own.handler_timeout, relay.handler_timeout, 300),
             retry: RetryPolicy {
                 max_attempts: own.max_attempts.or(relay.max_attempts).unwrap_or(15),
@@ -113,7 +130,6 @@ impl SubscriberConfig {
                 jitter: own.retry_jitter.or(relay.retry_jitter).unwrap_or(0.5),
             },
             spacing: self.rate_limit.and_then(|(messages, period)| period.min(CENTURY).checked_div(messages)),
-            hold_on_dead_letter: self.hold_on_dead_letter,
         }
     }
 

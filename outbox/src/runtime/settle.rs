@@ -1,128 +1,207 @@
-//! Settle: finished turns are written in groups, as they finish.
+//! Settle: finished turns and checkpoints are recorded in groups, as they come.
+//!
+//! A write that fails is repeated, never the handlers. A group that fails is halved, until the settlement at fault is
+//! alone. If the database then takes other writes and still not that one, its work is given up and its lane shows why.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
 use tokio::{
-    sync::Notify,
-    time::{sleep, timeout},
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep},
 };
 
 use super::{
-    claim::Worker,
-    lease::Lease,
-    retry::Setback,
-    shared::{Shared, silence},
-    throttle::Throttle,
+    health::{Activity, HealthBoard},
+    operations::{Operation, Operations},
 };
 use crate::{
-    Error, Message,
-    store::{LaneState, Recorded, Settlement, Trouble, WriteError},
+    Error,
+    status::LaneState,
+    store::{Leasing, Position, Recorded, Release, Settlement, StallReason, Wait, fitting},
     telemetry::metrics,
 };
 
-const LARGEST_GROUP: usize = 4096;
-/// How long a lane waits after the database refused its work.
-const AFTER_REJECTION: Duration = Duration::from_secs(10);
+const MOST_TURNS: usize = 4096;
+const MOST_BYTES: usize = 4 << 20;
+const MOST_EVENTS: usize = 8192;
+/// How often a settlement may time out or lose its connection, while other writes succeed, before it is given up.
+const MOST_STRIKES: u32 = 3;
+/// The handlers of a lane whose work was given up run again after this long. The wait doubles each time.
+const FIRST_WAIT: Duration = Duration::from_secs(10);
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
-/// The end of a turn.
-pub struct Finished {
-    pub settlement: Settlement,
-    pub lease: Arc<Lease>,
-    /// How many messages it got through, those that it does not take included, since a claim reads those too.
-    pub messages: usize,
-    #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "the test kit reports them"))]
-    pub setbacks: Vec<(Arc<Message>, Setback)>,
+/// A settlement, and who is told what became of it.
+struct Submission {
+    settlement: Settlement,
+    reply: Reply,
+    strikes: u32,
 }
 
-/// Turns that wait to be written.
-#[derive(Default)]
-pub struct Outgoing {
-    turns: Mutex<Vec<(Arc<Worker>, Finished)>>,
-    added: Notify,
+enum Reply {
+    /// A checkpoint that cannot be recorded goes back to its turn.
+    Checkpoint(oneshot::Sender<Result<Recorded, Box<Settlement>>>),
+    Finished {
+        blame: Blame,
+        on_recorded: Box<dyn FnOnce(Recorded) + Send>,
+    },
 }
 
-impl Outgoing {
-    pub fn push(&self, worker: Arc<Worker>, finished: Finished) {
-        self.turns.lock().push((worker, finished));
-        self.added.notify_one();
+/// What a lane shows if its turn's work cannot be recorded.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Blame {
+    /// The last message that the turn tried.
+    pub position: Position,
+    /// How many turns in a row before this one could not be recorded.
+    pub earlier_failures: u32,
+}
+
+/// Where turns hand in their settlements. The schedulers bound what is in the channel.
+#[derive(Clone)]
+pub struct Submitter(mpsc::UnboundedSender<Submission>);
+
+impl Submitter {
+    pub fn finish(&self, settlement: Settlement, blame: Blame, on_recorded: impl FnOnce(Recorded) + Send + 'static) {
+        let reply = Reply::Finished { blame, on_recorded: Box::new(on_recorded) };
+        // The settler is gone only when the relay has ended. The lease then runs out.
+        let _ = self.0.send(Submission { settlement, reply, strikes: 0 });
+    }
+
+    /// Waits until the checkpoint is recorded. Gives it back if it cannot be.
+    pub async fn checkpoint(&self, settlement: Settlement) -> Result<Recorded, Box<Settlement>> {
+        let (sender, answer) = oneshot::channel();
+        let _ = self.0.send(Submission { settlement, reply: Reply::Checkpoint(sender), strikes: 0 });
+        answer.await.unwrap_or(Ok(Recorded::Stale))
     }
 }
 
-pub async fn run(shared: Arc<Shared>) {
-    let (mut throttle, mut failures) = (Throttle::default(), 0);
-    loop {
-        shared.outgoing.added.notified().await;
-        // Lets the slots that are ready finish first, for a larger group.
-        tokio::task::yield_now().await;
-        let mut turns = std::mem::take(&mut *shared.outgoing.turns.lock());
-        while !turns.is_empty() {
-            let size = throttle.limit(LARGEST_GROUP).min(turns.len());
-            let settlements: Vec<_> = turns.iter().take(size).map(|(_, finished)| &finished.settlement).collect();
-            let outcome = write_once(&shared, &settlements).await;
-            let has_failed = matches!(outcome, Err(WriteError::Failed(_)));
-            throttle.record(!has_failed);
-            if has_failed {
-                sleep(shared.pause_after(failures)).await;
-                failures += 1;
-                continue;
+pub struct Settler {
+    store: Arc<dyn Leasing>,
+    operations: Operations,
+    health: Arc<HealthBoard>,
+    submitted: mpsc::UnboundedReceiver<Submission>,
+    queue: VecDeque<Submission>,
+    most_turns: usize,
+    failures: u32,
+}
+
+impl Settler {
+    pub fn new(store: Arc<dyn Leasing>, operations: Operations, health: Arc<HealthBoard>) -> (Submitter, Self) {
+        let (sender, submitted) = mpsc::unbounded_channel();
+        let queue = VecDeque::new();
+        (Submitter(sender), Self { store, operations, health, submitted, queue, most_turns: MOST_TURNS, failures: 0 })
+    }
+
+    pub async fn run(&mut self) {
+        loop {
+            if self.queue.is_empty() {
+                let Some(first) = self.submitted.recv().await else { return };
+                self.queue.push_back(first);
             }
-            failures = 0;
-            let mut outcomes = outcome.ok().map(Vec::into_iter);
-            for (worker, mut finished) in turns.drain(..size) {
-                let outcome = match &mut outcomes {
-                    Some(outcomes) => outcomes.next(),
-                    None => write_alone(&shared, &mut finished.settlement).await,
-                };
-                shared.leases.remove(&finished.lease);
-                worker.settled(outcome == Some(Recorded::Due));
-                match outcome {
-                    Some(Recorded::Later) => shared.session.wakeup().soon(),
-                    Some(Recorded::Stale) => lost(&finished.settlement),
-                    _ => {}
+            self.queue.extend(std::iter::from_fn(|| self.submitted.try_recv().ok()));
+            self.write_group().await;
+        }
+    }
+
+    async fn write_group(&mut self) {
+        let mut group: Vec<_> = self.queue.iter().take(self.most_turns).map(|queued| &queued.settlement).collect();
+        group.truncate(fitting(group.iter().map(|settlement| settlement.bytes()), MOST_BYTES));
+        group.truncate(fitting(group.iter().map(|settlement| settlement.events()), MOST_EVENTS));
+        let count = group.len();
+        let outcome = write(&*self.store, &self.operations, &group).await;
+        self.health.report(Activity::Recording, outcome.as_ref().err());
+        match outcome {
+            Ok(answers) => {
+                let finished = group.into_iter().filter(|one| one.work.is_some() && one.release.is_some());
+                self.health.report_recorded(finished.map(|settlement| &settlement.id));
+                self.failures = 0;
+                self.most_turns = (self.most_turns * 2).min(MOST_TURNS);
+                self.queue.drain(..count).zip(answers).for_each(|(submission, recorded)| submission.answer(recorded));
+            }
+            Err(error) => {
+                self.most_turns = (count / 2).max(1);
+                if error.is_transient() {
+                    self.pause().await;
+                }
+                if count == 1 {
+                    self.deal_with_lone_failure(error).await;
                 }
             }
-            shared.caught_up.notify_one();
+        }
+    }
+
+    async fn pause(&mut self) {
+        sleep(self.operations.pause_after(self.failures)).await;
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    async fn deal_with_lone_failure(&mut self, error: Error) {
+        let Some(mut submission) = self.queue.pop_front() else { return };
+        if error.is_transient() {
+            // In an outage every write fails, and that is no fault of this settlement.
+            let database_works = write(&*self.store, &self.operations, &[]).await.is_ok();
+            submission.strikes = if database_works { submission.strikes + 1 } else { 0 };
+            if submission.strikes < MOST_STRIKES {
+                return self.queue.push_back(submission);
+            }
+        }
+        let blame = match submission.reply {
+            Reply::Checkpoint(turn) => return drop(turn.send(Err(Box::new(submission.settlement)))),
+            Reply::Finished { blame, .. } => blame,
+        };
+        let wait = FIRST_WAIT.saturating_mul(2_u32.saturating_pow(blame.earlier_failures)).min(LONGEST_WAIT);
+        let bare = without_its_work(&submission.settlement, blame, wait, &error);
+        match write(&*self.store, &self.operations, &[&bare]).await.as_deref() {
+            Ok(&[recorded]) => {
+                self.health.report_unrecorded(bare.id, error, Instant::now() + wait + self.operations.timing.lease);
+                self.health.report(Activity::Recording, None);
+                submission.answer(recorded);
+            }
+            _ => {
+                self.queue.push_back(submission);
+                self.pause().await;
+            }
         }
     }
 }
 
-async fn write_once(shared: &Shared, settlements: &[&Settlement]) -> Result<Vec<Recorded>, WriteError> {
-    let limit = shared.timing.operation;
-    let outcome = timeout(limit, shared.session.settle(settlements)).await;
-    let outcome = outcome.unwrap_or_else(|_| Err(WriteError::Failed(silence(limit))));
-    outcome.inspect_err(|(WriteError::Rejected(error) | WriteError::Failed(error))| shared.report("settle", error))
+async fn write(store: &dyn Leasing, operations: &Operations, group: &[&Settlement]) -> Result<Vec<Recorded>, Error> {
+    operations.run(Operation::Settle, store.settle(group)).await
 }
 
-/// Repeats the write, never the handlers, until the database takes it or refuses it.
-pub async fn write(shared: &Shared, settlement: &Settlement) -> Result<Option<Recorded>, Error> {
-    let mut failures = 0;
-    loop {
-        match write_once(shared, &[settlement]).await {
-            Ok(mut recorded) => return Ok(recorded.pop()),
-            Err(WriteError::Rejected(error)) => return Err(error),
-            Err(WriteError::Failed(_)) => sleep(shared.pause_after(failures)).await,
-        }
-        failures += 1;
-    }
-}
-
-/// For a group that failed for one row's sake. The lane at fault keeps the error, and does its work again later.
-pub async fn write_alone(shared: &Shared, settlement: &mut Settlement) -> Option<Recorded> {
-    let error = match write(shared, settlement).await {
-        Ok(recorded) => return recorded,
-        Err(error) => format!("its outcome could not be recorded: {error}"),
+/// The settlement that only releases the lane, and says why its work was not recorded.
+fn without_its_work(settlement: &Settlement, blame: Blame, wait: Duration, error: &Error) -> Settlement {
+    let stall = StallReason {
+        state: LaneState::Unrecorded,
+        position: blame.position,
+        handler: String::new(),
+        attempts: blame.earlier_failures.saturating_add(1),
+        // The database may have refused the very characters that its error quotes.
+        error: format!("its outcome could not be recorded: {error}").replace(|c: char| !c.is_ascii() || c == '\0', "?"),
     };
-    let position = settlement.work.take().map_or(0, |work| work.head - 1);
-    let release = settlement.release.as_mut()?;
-    (release.delay, release.letters_remain) = (AFTER_REJECTION, release.letters_seen > 0);
-    release.trouble =
-        Some(Trouble { state: LaneState::Retrying, position, handler: String::new(), attempts: 0, error });
-    write(shared, settlement).await.ok()?
+    let release = settlement.release.as_ref().map(|release| Release {
+        wait: Wait::For(wait),
+        stall: Some(stall),
+        replays_remain: release.dead_letter_epoch > 0,
+        ..*release
+    });
+    Settlement { id: settlement.id.clone(), token: settlement.token, step: settlement.step, work: None, release }
 }
 
-fn lost(settlement: &Settlement) {
-    let subscriber = &*settlement.id.subscriber;
-    metrics::lease_lost(subscriber);
-    tracing::warn!(name: "outbox.lease_lost", subscriber, lane = settlement.id.lane, "outbox.lease_lost: a lease was lost; its work may be repeated");
+impl Submission {
+    fn answer(self, recorded: Recorded) {
+        match self.reply {
+            Reply::Checkpoint(turn) => drop(turn.send(Ok(recorded))),
+            Reply::Finished { on_recorded, .. } => {
+                if recorded == Recorded::Stale {
+                    let (subscriber, lane) = (&*self.settlement.id.subscriber, self.settlement.id.number);
+                    metrics::lease_lost(subscriber);
+                    tracing::warn!(name: "outbox.lease_lost", subscriber, ?lane, "outbox.lease_lost: a lease was lost; its work may be repeated");
+                }
+                on_recorded(recorded);
+            }
+        }
+    }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,183 +1,174 @@
-//! A lane's row, and the decision of how finished work changes it.
+//! A lane, and the decision of how finished work changes it.
+//!
+//! # Invariants
+//!
+//! - Every message that the lane's handlers are owed lies in `head..=tail`, is a dead letter, or is set aside.
+//! - `pending` counts the messages in `head..=tail` that were routed to the subscriber. It is zero exactly when the
+//!   range is empty.
+//! - Only the holder of `token` moves `head` or changes `progress`. Only the router moves `tail`.
+//! - A lane exists while it has pending messages, replays, a hold, or messages that are set aside.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-
-use super::Draft;
-
-/// A key's lane: the first 63 bits of its SHA-256. Keys that collide share a lane, and each keeps its order.
-/// A message without a key has the lane `-position`.
-pub fn key_lane(key: &str) -> i64 {
-    let [a, b, c, d, e, f, g, h, ..]: [u8; 32] = Sha256::digest(key).into();
-    (u64::from_be_bytes([a, b, c, d, e, f, g, h]) >> 1).cast_signed()
-}
-
-/// A duration in the unit of stored times, cut to a century so that sums cannot overflow.
-pub fn micros(duration: Duration) -> i64 {
-    duration.min(CENTURY).as_micros() as i64
-}
-
-pub(crate) const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+use super::{
+    numbers::{DbTime, Due, LaneNumber, Position, Token, WakeEpoch},
+    progress::{DeadLetterRow, LaneProgress, StallReason},
+};
+use crate::{event::Draft, status::LaneState};
 
 /// Lanes are locked in this type's order.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LaneId {
-    pub lane: i64,
+    pub number: LaneNumber,
     pub subscriber: Arc<str>,
 }
 
+/// One subscriber's place in one key's messages.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Lane {
     pub id: LaneId,
-    /// Nothing before this position is owed.
-    pub head: i64,
-    /// The last position that is owed.
-    pub tail: i64,
-    pub pending: i64,
-    /// When it can next be claimed: for a leased lane, when the lease ends.
-    pub due_at: i64,
-    pub token: Option<i64>,
-    /// The last write of this lease, so that repeating one whose answer was lost changes nothing.
-    pub step: i64,
-    /// Leases in a row that ran out.
-    pub deaths: i64,
-    /// Not zero while its dead letters need a look. An operator's change adds one, which the owner's write then keeps.
-    pub letters: i64,
-    /// Of the message at `head`.
-    pub progress: Progress,
-    pub trouble: Option<Trouble>,
-}
-
-/// What has happened to one message in one subscriber. Stored as JSON.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Progress {
-    pub attempts: u32,
-    /// Waits that cost no attempt.
-    pub stalls: u32,
-    /// Recorded starts that were not seen to end.
-    pub trials: u32,
-    /// Handlers that have finished, by the name under which they were owed.
-    pub done: Vec<String>,
-    /// Handlers that have given up, with their errors. It is dead-lettered once the others have ended.
-    pub failed: BTreeMap<String, String>,
-}
-
-/// Why a lane is not moving. Stored as JSON.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Trouble {
-    pub state: LaneState,
-    pub position: i64,
-    pub handler: String,
-    pub attempts: u32,
-    pub error: String,
-}
-
-/// Why a lane is not moving.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum LaneState {
-    /// Its message failed, and will be tried again.
-    Retrying = 1,
-    /// It has a dead letter, and its subscriber chose `hold_on_dead_letter`.
-    Held = 2,
-    /// It waits for a relay that has the handler, or the version, that its message needs.
-    Blocked = 3,
-    /// A handler has been running for a third of the lease or longer.
-    Slow = 4,
-}
-
-impl std::fmt::Display for LaneState {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(match self {
-            Self::Retrying => "retrying",
-            Self::Held => "held",
-            Self::Blocked => "blocked",
-            Self::Slow => "slow",
-        })
-    }
-}
-
-/// A dead letter's row.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Letter {
-    pub position: i64,
-    pub name: String,
-    pub handler: String,
-    pub error: String,
-    pub attempts: u32,
-    /// Where a replay starts.
-    pub progress: Progress,
-    pub replaying: bool,
+    pub head: Position,
+    pub tail: Position,
+    pub pending: u64,
+    pub due: Due,
+    pub token: Option<Token>,
+    /// The number of this lease's last write. Repeating a write whose answer was lost then changes nothing.
+    pub step: u64,
+    /// How many leases in a row ran out.
+    pub expired_leases: u64,
+    /// Not zero while the lane may have dead letters to replay. Replay and discard raise it. A release clears it only
+    /// if it is unchanged since the claim.
+    pub dead_letter_epoch: u64,
+    pub progress: LaneProgress,
+    pub stall: Option<StallReason>,
 }
 
 /// What a relay has to record for a lane that it leased.
 #[derive(Debug, Clone)]
 pub struct Settlement {
     pub id: LaneId,
-    pub token: i64,
-    pub step: i64,
+    pub token: Token,
+    pub step: u64,
     pub work: Option<Work>,
-    /// `None` keeps the lease.
+    /// `None` keeps the lease, which makes this a checkpoint.
     pub release: Option<Release>,
 }
 
+/// What a turn has done since its last write.
 #[derive(Debug, Clone, Default)]
 pub struct Work {
-    pub head: i64,
-    pub progress: Progress,
-    /// Owed messages that were finished or dead-lettered.
-    pub finished: i64,
+    pub head: Position,
+    pub progress: LaneProgress,
+    /// How many pending messages were finished or dead-lettered.
+    pub finished: u64,
     pub events: Vec<Draft>,
-    pub letters: Vec<Letter>,
-    /// Positions of dead letters whose replay succeeded.
-    pub replayed: Vec<i64>,
+    /// Dead letters of pending messages.
+    pub dead: Vec<DeadLetterRow>,
+    /// Dead letters of set-aside messages, which may have a row already.
+    pub dead_catching_up: Vec<DeadLetterRow>,
+    /// Dead letters whose replay failed or is unfinished. One that an operator has discarded meanwhile stays discarded.
+    pub dead_again: Vec<DeadLetterRow>,
+    /// Dead letters whose replay succeeded.
+    pub replayed: Vec<Position>,
 }
 
-#[derive(Debug, Clone, Default)]
+/// How a lease ends.
+#[derive(Debug, Clone)]
 pub struct Release {
-    pub delay: Duration,
-    pub trouble: Option<Trouble>,
-    /// [`Lane::letters`] as it was claimed.
-    pub letters_seen: i64,
-    pub letters_remain: bool,
+    pub wait: Wait,
+    pub stall: Option<StallReason>,
+    /// [`Lane::dead_letter_epoch`] as it was claimed.
+    pub dead_letter_epoch: u64,
+    pub replays_remain: bool,
+    /// The subscriber's epoch in the roster that the turn went by.
+    pub wake_epoch: WakeEpoch,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wait {
+    For(Duration),
+    /// The turn did all that it could. The lane is due at once if it has pending messages, and is parked otherwise.
+    ForMessages,
+    /// A dead letter holds the lane, so it is parked.
+    ForOperator,
 }
 
 #[derive(Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub enum Settled {
-    /// The lease is another's now: nothing is written.
+    /// The lease is another's now, so nothing is written.
     Stale,
     /// This write has been made already.
     Repeated,
-    Update(Lane),
-    Delete,
+    Updated,
+    /// The lane has nothing left, and is deleted.
+    Finished,
+}
+
+impl Settlement {
+    /// About how many bytes it takes to hold and to write.
+    pub fn bytes(&self) -> usize {
+        let Some(work) = &self.work else { return 0 };
+        let dead = work.dead.iter().chain(&work.dead_catching_up).chain(&work.dead_again);
+        work.events.iter().map(Draft::bytes).chain(dead.map(|letter| letter.error.len())).sum()
+    }
+
+    pub fn events(&self) -> usize {
+        self.work.as_ref().map_or(0, |work| work.events.len())
+    }
 }
 
 impl Lane {
-    pub fn new(id: LaneId, head: i64, tail: i64, pending: i64, due_at: i64) -> Self {
-        let progress = Progress::default();
-        Self { id, head, tail, pending, due_at, token: None, step: 0, deaths: 0, letters: 0, progress, trouble: None }
-    }
-
-    pub fn lease(&mut self, token: i64, until: i64) {
-        // A lease that was given up leaves no token behind.
-        self.deaths += i64::from(self.token.replace(token).is_some());
-        (self.due_at, self.step) = (until, 0);
-    }
-
-    /// Makes it due, unless it is being run.
-    pub fn wake(&mut self, now: i64) {
-        if self.token.is_none() {
-            self.due_at = self.due_at.min(now);
+    pub fn new(id: LaneId, head: Position, tail: Position, pending: u64, due: DbTime) -> Self {
+        debug_assert_eq!(pending == 0, head > tail, "a lane has pending messages exactly when its range is not empty");
+        Self {
+            id,
+            head,
+            tail,
+            pending,
+            due: Due::Fresh(due),
+            token: None,
+            step: 0,
+            expired_leases: 0,
+            dead_letter_epoch: 0,
+            progress: LaneProgress::default(),
+            stall: None,
         }
     }
 
-    /// `self` is the row as it is under its lock: route may have extended it, and an operator flagged it.
-    pub fn settle(mut self, settlement: &Settlement, now: i64) -> Settled {
+    pub fn lease(&mut self, token: Token, until: DbTime) {
+        // A release removes the token, so a token that is still here belongs to a lease that ran out.
+        if self.token.replace(token).is_some() {
+            self.expired_leases += 1;
+        }
+        self.due = Due::Fresh(until);
+        self.step = 0;
+    }
+
+    /// Extends the lease. `running` says what is taking so long, for operators.
+    pub fn renew(&mut self, until: DbTime, running: Option<StallReason>) {
+        self.due = Due::Fresh(until);
+        self.forget_running_stall();
+        if running.is_some() {
+            self.stall = running;
+        }
+    }
+
+    /// Makes it due, unless it is leased.
+    pub fn wake(&mut self, now: DbTime) {
+        if self.token.is_none() {
+            self.due = Due::Fresh(self.due.time().map_or(now, |due| due.min(now)));
+        }
+    }
+
+    /// Tells its next turn that an operator has replayed or discarded one of its dead letters.
+    pub fn note_changed_dead_letters(&mut self, now: DbTime) {
+        self.dead_letter_epoch += 1;
+        self.wake(now);
+    }
+
+    /// Applies a settlement to the lane as it is under its lock. Since the claim, the router may have extended it, and
+    /// an operator may have changed its dead letters.
+    pub fn settle(&mut self, settlement: &Settlement, now: DbTime) -> Settled {
         if self.token != Some(settlement.token) {
             return Settled::Stale;
         }
@@ -186,27 +177,45 @@ impl Lane {
         }
         self.step = settlement.step;
         if let Some(work) = &settlement.work {
-            (self.head, self.progress) = (work.head, work.progress.clone());
-            self.pending = if self.head > self.tail { 0 } else { (self.pending - work.finished).max(1) };
+            debug_assert!(work.head >= self.head, "a lane's head never moves back");
+            self.head = work.head;
+            self.progress.clone_from(&work.progress);
+            self.pending = if self.head > self.tail { 0 } else { self.pending.saturating_sub(work.finished).max(1) };
         }
-        let Some(release) = &settlement.release else {
-            // If the release never comes, the next owner must still see that it may have to hold.
-            self.letters = self.letters.max(settlement.work.iter().any(|work| !work.letters.is_empty()).into());
-            return Settled::Update(self);
-        };
-        (self.token, self.due_at) = (None, now + micros(release.delay));
-        if settlement.work.is_some() {
-            self.deaths = 0;
-        }
-        if settlement.work.is_some() || release.trouble.is_some() {
-            self.trouble.clone_from(&release.trouble);
-        }
-        if self.letters == release.letters_seen {
-            self.letters = release.letters_remain.into();
+        let Some(release) = &settlement.release else { return Settled::Updated };
+        self.release(release, settlement.work.is_some(), now);
+        if self.pending > 0 || self.dead_letter_epoch > 0 || self.progress.outlasts_its_messages() {
+            Settled::Updated
         } else {
-            self.due_at = now;
+            Settled::Finished
         }
-        if self.head > self.tail && self.letters == 0 { Settled::Delete } else { Settled::Update(self) }
+    }
+
+    fn release(&mut self, release: &Release, has_run: bool, now: DbTime) {
+        self.token = None;
+        self.forget_running_stall();
+        if has_run {
+            self.expired_leases = 0;
+        }
+        // A lane that is given back without having run keeps the reason that it had.
+        if has_run || release.stall.is_some() {
+            self.stall.clone_from(&release.stall);
+        }
+        if self.dead_letter_epoch != release.dead_letter_epoch {
+            self.due = Due::Fresh(now);
+            return;
+        }
+        self.dead_letter_epoch = release.replays_remain.into();
+        self.due = match release.wait {
+            Wait::For(delay) if self.stall.is_some() => Due::Retry(now + delay),
+            Wait::For(delay) => Due::Fresh(now + delay),
+            Wait::ForMessages if self.pending > 0 => Due::Fresh(now),
+            Wait::ForMessages | Wait::ForOperator => Due::Parked(release.wake_epoch),
+        };
+    }
+
+    fn forget_running_stall(&mut self) {
+        self.stall.take_if(|stall| matches!(stall.state, LaneState::Slow | LaneState::Queued));
     }
 }
 

@@ -1,154 +1,96 @@
 //! The live relays, and how what they declare becomes the topology.
+//!
+//! Take a subscriber whose version 1 has the handler `a`, and whose version 2 has `a` and `b`:
+//!
+//! | live relays | current version | the subscription of `b` |
+//! |---|---|---|
+//! | 1 | 1 | does not exist |
+//! | 1 and 2, in either order of starting | 2, since it has all of the handlers | is served |
+//! | 1, while 2 restarts or after a rollback | 1 | stays open, and what it is owed is set aside |
+//! | 1 and 2 again | 2 | is served, and `b` catches up |
+//! | 1, for the whole retention | 1 | is closed |
+//!
+//! Where no live version has all of the handlers, the current one is the version whose oldest relay started last.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
-use uuid::Uuid;
+use super::{
+    manifest::{Manifest, Member},
+    numbers::{DbTime, Position, RosterVersion},
+    topology::{Absence, Binding, HandlerName, Handover, Subscriber, Subscription, Topology},
+};
 
-use super::{Binding, HandlerName, Handover, Rename, Subscription, Takes, Topology};
+/// However short the retention is, a handler has this long to restart.
+const SHORTEST_ABSENCE: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Default)]
 pub struct Roster {
-    /// Changes, to a random number, whenever the rest does.
-    pub version: i64,
+    /// Changes whenever the topology or the list of members does.
+    pub version: RosterVersion,
     pub topology: Topology,
+    /// Oldest first.
     pub members: Vec<Member>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Member {
-    pub id: Uuid,
-    /// Microseconds on the database's clock; `None` until it has joined.
-    pub started_at: Option<i64>,
-    pub manifest: Manifest,
-}
-
-/// What one relay's program contains. Stored as JSON.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Manifest {
-    pub host: String,
-    pub pid: u32,
-    pub subscribers: BTreeMap<String, BTreeSet<Binding>>,
-    /// The subscribers that it was told to run, if not all.
-    pub only: Option<BTreeSet<String>>,
-    pub renames: BTreeSet<Rename>,
-    pub events: BTreeMap<String, bool>,
-    pub ignored: BTreeSet<String>,
-    pub captured: bool,
-    pub retention: Duration,
-}
-
-impl Manifest {
-    fn handlers(&self) -> BTreeSet<HandlerName> {
-        let names = |(subscriber, bindings): (&String, &BTreeSet<Binding>)| -> Vec<_> {
-            bindings.iter().map(|binding| HandlerName::new(subscriber, &binding.handler)).collect()
-        };
-        self.subscribers.iter().flat_map(names).collect()
-    }
-
-    fn has(&self, name: &HandlerName, takes: &Takes) -> bool {
-        let mut bindings = self.subscribers.get(&name.subscriber).into_iter().flatten();
-        // A publisher can publish whatever it was once owed, whatever its filter is today.
-        let fits = |ours: &Takes| ours == takes || matches!((ours, takes), (Takes::Topic(_), Takes::Topic(_)));
-        bindings.any(|binding| binding.handler == name.handler && fits(&binding.takes))
-    }
-
-    pub fn selects(&self, subscriber: &str) -> bool {
-        self.only.as_ref().is_none_or(|only| only.contains(subscriber))
-    }
-}
-
-impl Topology {
-    /// The handler of this program that does what is owed to `binding`.
-    pub fn resolve(&self, manifest: &Manifest, subscriber: &str, binding: &Binding) -> Option<HandlerName> {
-        let name = HandlerName::new(subscriber, &binding.handler);
-        if manifest.has(&name, &binding.takes) {
-            return Some(name);
-        }
-        self.aliases(name).into_iter().find(|alias| manifest.has(alias, &binding.takes))
-    }
-
-    /// Whether this program has all of the subscriber's current handlers, and at least one that it ever had.
-    pub fn can_run(&self, manifest: &Manifest, subscriber: &str) -> bool {
-        self.subscribers.get(subscriber).is_some_and(|known| {
-            let resolves = |binding| self.resolve(manifest, subscriber, binding).is_some();
-            known.open().all(resolves) && known.subscriptions.iter().any(|any| resolves(&any.binding))
-        })
-    }
-
-    /// Whether it can, and was asked to: by this name, or by the name of a subscriber that a handler moved to.
-    pub fn runs(&self, manifest: &Manifest, subscriber: &str) -> bool {
-        let subscriptions = self.subscribers.get(subscriber).into_iter().flat_map(|known| &known.subscriptions);
-        let mut homes = subscriptions.filter_map(|any| self.resolve(manifest, subscriber, &any.binding));
-        self.can_run(manifest, subscriber)
-            && match manifest.subscribers.contains_key(subscriber) {
-                true => manifest.selects(subscriber),
-                false => homes.any(|home| manifest.selects(&home.subscriber)),
-            }
-    }
-
-    /// Handlers of this program that are new by name, while another subscriber has one just like them that the
-    /// program lacks.
-    pub fn undeclared_moves(&self, manifest: &Manifest) -> BTreeSet<Rename> {
-        let mut known = self.clone();
-        known.renames.extend(manifest.renames.iter().cloned());
-        let mut moves = BTreeSet::new();
-        for (subscriber, bindings) in &manifest.subscribers {
-            let earlier = known.subscribers.get(subscriber).map_or(&[][..], |earlier| &earlier.subscriptions);
-            let is_new = |binding: &&Binding| earlier.iter().all(|any| any.binding.handler != binding.handler);
-            for binding in bindings.iter().filter(is_new).filter(|binding| matches!(binding.takes, Takes::Event(_))) {
-                for (other, theirs) in &known.subscribers {
-                    if theirs.open().any(|open| open == binding) && known.resolve(manifest, other, binding).is_none() {
-                        let [old, new] = [other, subscriber].map(|name| HandlerName::new(name, &binding.handler));
-                        moves.insert(Rename { old, new });
-                    }
-                }
-            }
-        }
-        moves
-    }
-}
-
-/// A subscriber's current handlers, and since when a relay has run them; `None` if none does.
+/// One subscriber's handlers, and since when a relay has had them; `None` if no live relay does.
 struct Version {
     bindings: BTreeSet<Binding>,
-    since: Option<i64>,
+    since: Option<DbTime>,
 }
 
 impl Roster {
     /// Makes the topology follow the members, for the messages from `position` on.
-    pub fn reconcile(&mut self, position: i64) {
+    pub fn reconcile(&mut self, position: Position, now: DbTime) {
         self.members.sort_by_key(|member| (member.started_at, member.id));
+        let before = self.topology.clone();
+        self.learn_settings();
         self.learn_names();
         let mut versions = self.current_versions();
         self.drop_superseded(&mut versions);
-        let (mut opened, mut closed) = (BTreeSet::new(), BTreeSet::new());
-        for (name, Version { mut bindings, .. }) in versions {
-            let subscriptions = &mut self.topology.subscribers.entry(name.clone()).or_default().subscriptions;
-            for subscription in subscriptions.iter_mut().filter(|subscription| subscription.is_open()) {
-                if !bindings.remove(&subscription.binding) {
-                    subscription.until = Some(position);
-                    closed.insert(HandlerName::new(&name, &subscription.binding.handler));
+        for (name, version) in &versions {
+            let mut subscriber = self.topology.subscribers.get(name).cloned().unwrap_or_default();
+            self.open_subscriptions(name, &mut subscriber, &version.bindings, position);
+            for subscription in subscriber.subscriptions.iter_mut().filter(|subscription| subscription.is_open()) {
+                if version.bindings.contains(&subscription.binding) {
+                    subscription.absence = None;
+                } else if self.goes_on_under_another_name(name, &subscription.binding, &versions) {
+                    subscription.close(position);
+                } else {
+                    let absence = *subscription.absence.get_or_insert(Absence { since: now, from: position });
+                    if self.has_run_out(name, &subscription.binding, absence, now) {
+                        subscription.close(position);
+                        subscription.forgiven_from = Some(absence.from);
+                    }
                 }
             }
-            subscriptions.retain(|subscription| subscription.until != Some(subscription.from));
-            for binding in bindings {
-                opened.insert(HandlerName::new(&name, &binding.handler));
-                subscriptions.push(Subscription { binding, from: position, until: None });
+            subscriber.subscriptions.retain(|subscription| subscription.until != Some(subscription.from));
+            subscriber.holds = self.holds(name).unwrap_or(subscriber.holds);
+            if before.subscribers.get(name).is_some_and(|before| wakes_parked_lanes(before, &subscriber)) {
+                subscriber.wake_epoch = subscriber.wake_epoch.next();
             }
+            self.topology.subscribers.insert(name.clone(), subscriber);
         }
-        for new in opened {
-            for old in self.topology.aliases(new.clone()).intersection(&closed) {
-                if old.subscriber != new.subscriber {
-                    let (from, to) = (old.subscriber.clone(), new.subscriber.clone());
-                    self.topology.handovers.push(Handover { from, to, at: position });
-                }
-            }
-        }
+        self.start_handovers(&before, position);
+    }
+
+    /// Whether time alone has made [`reconcile`](Self::reconcile) necessary.
+    pub fn has_overdue_absence(&self, now: DbTime) -> bool {
+        self.topology.subscribers.iter().any(|(name, subscriber)| {
+            subscriber.absent().any(|(binding, absence)| self.has_run_out(name, binding, absence, now))
+        })
+    }
+
+    /// Lengthens the stored retention to the longest that a member asks for.
+    pub fn learn_settings(&mut self) {
+        let longest = self.manifests().map(|manifest| manifest.retention).max();
+        self.topology.retention = self.topology.retention.max(longest);
+    }
+
+    fn manifests(&self) -> impl Iterator<Item = &Manifest> {
+        self.members.iter().map(|member| &member.manifest)
     }
 
     fn learn_names(&mut self) {
@@ -171,19 +113,25 @@ impl Roster {
         }
     }
 
-    /// Of each subscriber's live versions, the one whose oldest relay started last. Restarting one relay of the old
-    /// version therefore changes nothing, and a rollback does.
+    /// A subscriber with no live relay keeps the version that it had.
     fn current_versions(&self) -> BTreeMap<String, Version> {
-        let stored = self.topology.subscribers.iter();
-        let mut versions: BTreeMap<_, _> = stored
-            .map(|(name, known)| (name.clone(), Version { bindings: known.open().cloned().collect(), since: None }))
-            .collect();
-        let mut seen = BTreeSet::new();
-        for member in &self.members {
-            for (name, bindings) in &member.manifest.subscribers {
-                if seen.insert((name, bindings)) {
-                    versions.insert(name.clone(), Version { bindings: bindings.clone(), since: member.started_at });
-                }
+        let mut versions = BTreeMap::new();
+        for (name, known) in &self.topology.subscribers {
+            versions.insert(name.clone(), Version { bindings: known.served().cloned().collect(), since: None });
+        }
+        let names: BTreeSet<_> = self.manifests().flat_map(|manifest| manifest.subscribers.keys()).collect();
+        for name in names {
+            // The oldest relay of each version, in the order in which those started.
+            let mut seen = BTreeSet::new();
+            let having =
+                self.members.iter().filter_map(|member| Some((member, member.manifest.subscribers.get(name)?)));
+            let live: Vec<_> = having.filter(|(_, bindings)| seen.insert(*bindings)).collect();
+            let has_all = |member: &Member| {
+                let mut all = live.iter().flat_map(|(_, bindings)| *bindings);
+                all.all(|binding| self.topology.resolve(&member.manifest, name, binding).is_some())
+            };
+            if let Some((member, bindings)) = live.iter().rfind(|(member, _)| has_all(member)).or(live.last()) {
+                versions.insert(name.clone(), Version { bindings: (*bindings).clone(), since: member.started_at });
             }
         }
         versions
@@ -205,7 +153,64 @@ impl Roster {
             });
         }
     }
+
+    /// Subscribes the current handlers, and also those of the other live versions, so that no live handler misses a
+    /// message.
+    fn open_subscriptions(&self, name: &str, subscriber: &mut Subscriber, current: &BTreeSet<Binding>, at: Position) {
+        let live = self.manifests().filter_map(|manifest| manifest.subscribers.get(name)).flatten();
+        let from = if subscriber.lost_subscriptions { Position::FIRST } else { at };
+        for binding in current.iter().chain(live) {
+            if !subscriber.subscriptions.iter().any(|known| known.is_open() && known.binding == *binding) {
+                subscriber.subscriptions.push(Subscription::open(binding.clone(), from));
+                subscriber.lost_subscriptions = false;
+            }
+        }
+    }
+
+    fn goes_on_under_another_name(&self, name: &str, binding: &Binding, versions: &BTreeMap<String, Version>) -> bool {
+        self.topology.aliases(HandlerName::new(name, &binding.handler)).into_iter().any(|alias| {
+            let renamed = Binding { handler: alias.handler, takes: binding.takes.clone() };
+            versions.get(&alias.subscriber).is_some_and(|version| version.bindings.contains(&renamed))
+        })
+    }
+
+    fn has_run_out(&self, name: &str, binding: &Binding, absence: Absence, now: DbTime) -> bool {
+        let is_live = self.manifests().filter_map(|one| one.subscribers.get(name)).any(|live| live.contains(binding));
+        !is_live && now.since(absence.since) >= self.topology.retention.unwrap_or_default().max(SHORTEST_ABSENCE)
+    }
+
+    /// Holding is the safe choice, so it lasts while any live relay of the subscriber asks for it.
+    fn holds(&self, name: &str) -> Option<bool> {
+        let having = self.manifests().filter(|manifest| manifest.subscribers.contains_key(name));
+        having.map(|manifest| !manifest.not_holding.contains(name)).max()
+    }
+
+    fn start_handovers(&mut self, before: &Topology, at: Position) {
+        let (earlier, now) = (served_handlers(before), served_handlers(&self.topology));
+        let closed: BTreeSet<_> = earlier.difference(&now).cloned().collect();
+        for new in now.difference(&earlier) {
+            for old in self.topology.aliases(new.clone()).intersection(&closed) {
+                if old.subscriber != new.subscriber {
+                    let handover = Handover { from: old.subscriber.clone(), to: new.subscriber.clone(), at };
+                    self.topology.handovers.push(handover);
+                }
+            }
+        }
+    }
+}
+
+fn served_handlers(topology: &Topology) -> BTreeSet<HandlerName> {
+    let mut names = BTreeSet::new();
+    for (name, subscriber) in &topology.subscribers {
+        names.extend(subscriber.served().map(|binding| HandlerName::new(name, &binding.handler)));
+    }
+    names
+}
+
+/// A lane is parked for an absent handler or behind a dead letter. Either can end when the absent handlers change.
+fn wakes_parked_lanes(before: &Subscriber, after: &Subscriber) -> bool {
+    before.holds != after.holds || !before.absent().eq(after.absent())
 }
 
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;

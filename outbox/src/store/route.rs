@@ -1,69 +1,52 @@
-//! Route: the decision of where each message of a batch goes.
+//! Route: the decision of where each message of a batch goes, and of which new lanes the router leases to itself.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
-use super::{Appetite, Interest, LaneId, Stored, Topology, key_lane};
-use crate::Message;
+use uuid::Uuid;
 
-/// A message in `outbox`, or one that has been waiting.
-#[derive(Debug)]
-pub struct Unrouted {
-    /// Its sequence number, or the negative position at which it waits.
-    pub origin: i64,
-    /// Its key's lane.
-    pub lane: Option<i64>,
-    pub flags: Flags,
-    pub stored: Stored,
-}
+use super::{
+    batch::{Flags, Origin, Unrouted},
+    claim::{Capacity, Page},
+    lane::LaneId,
+    numbers::{LaneNumber, Location, Position},
+    stored::Stored,
+    topology::{Interest, Topology},
+};
+use crate::message::Message;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Flags {
-    pub optional: bool,
-    /// It waits, and later messages of its key must wait behind it.
-    pub blocks: bool,
-    /// It waits only for an earlier message of its key. Stored flags from 4 up mean this.
-    pub behind: bool,
-}
+/// What the router's own relay could start at once, by subscriber.
+pub type Offers = BTreeMap<Arc<str>, Capacity>;
 
-impl From<i64> for Flags {
-    fn from(bits: i64) -> Self {
-        Self { optional: bits & 1 != 0, blocks: bits & 2 != 0, behind: bits & 4 != 0 }
-    }
-}
-
-impl From<Flags> for i64 {
-    fn from(flags: Flags) -> Self {
-        Self::from(flags.optional) | Self::from(flags.blocks) << 1 | Self::from(flags.behind) << 2
-    }
-}
-
-impl Unrouted {
-    pub fn new(origin: i64, flags: Flags, stored: Stored) -> Self {
-        Self { origin, lane: stored.message.key().map(key_lane), flags, stored }
-    }
-}
-
-/// Where a message is stored. A waiting one gets a negative position, which no lane's range includes.
+/// Where a message is to be stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Placement {
-    pub origin: i64,
-    pub position: i64,
-    pub lane: i64,
+    pub origin: Origin,
+    pub location: Location,
+    pub lane: LaneNumber,
     pub flags: Flags,
+    /// An id in place of the one that the row has.
+    pub new_id: Option<Uuid>,
 }
 
 /// What a batch adds to one lane.
 #[derive(Debug)]
 pub struct Extension {
     pub id: LaneId,
-    pub head: i64,
-    pub tail: i64,
-    pub count: i64,
+    pub head: Position,
+    pub tail: Position,
+    /// Indexes into the batch. There is at least one.
+    members: Vec<usize>,
     /// The first messages, if the router should lease the lane to itself in case it is new.
-    pub lease: Option<Vec<Stored>>,
+    pub lease: Option<Page<Stored>>,
+}
+
+impl Extension {
+    pub fn count(&self) -> u64 {
+        self.members.len() as u64
+    }
 }
 
 #[derive(Debug, Default)]
@@ -72,134 +55,169 @@ pub struct RoutePlan {
     pub placements: Vec<Placement>,
     /// In the order in which lanes are locked.
     pub extensions: Vec<Extension>,
-    pub next_position: i64,
+    pub next_position: Position,
     /// Whether any of the batch blocks its key.
     pub blocks: bool,
-    /// The names that found no taker.
+    /// The names that no subscriber takes.
     pub untaken: BTreeSet<String>,
+    batch: Vec<Stored>,
 }
 
-/// What is the same for all messages of one name and topic.
-struct Takers {
+/// Who is concerned by the messages of one name and topic.
+struct Audience {
+    /// Indexes into the topology's subscribers.
     subscribers: Vec<usize>,
-    best: Interest,
+    /// The strongest interest of a handler that is there to run. A message that only absent handlers take waits for
+    /// one, rather than be dropped when the absence runs out.
+    strongest: Interest,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Waits {
+    Alone,
+    /// Later messages of its key wait behind it.
+    Blocking,
 }
 
 impl RoutePlan {
     /// `blocked` holds the lanes of keys whose last waiting message blocks.
     pub fn new(
         topology: &Topology,
-        batch: Vec<Unrouted>,
-        mut blocked: HashSet<i64>,
-        next_position: i64,
-        offers: &[Appetite],
+        mut batch: Vec<Unrouted>,
+        mut blocked: HashSet<LaneNumber>,
+        next_position: Position,
     ) -> Self {
+        let new_ids: Vec<_> = batch.iter_mut().map(Unrouted::ensure_id).collect();
         let mut plan = Self { next_position, ..Self::default() };
-        let mut routed = Vec::with_capacity(batch.len());
-        let mut lanes = BTreeMap::<(i64, usize), Vec<usize>>::new();
-        let mut known = HashMap::new();
-        for (index, Unrouted { origin, lane, flags, stored }) in batch.iter().enumerate() {
-            let message = &*stored.message;
-            let takers = known.entry((&message.name, &message.topic)).or_insert_with(|| takers(topology, message));
-            // Capture reads inserts, so it has not seen what was waiting before it was set up.
-            let captured = topology.captured && message.topic.is_some() && *origin > 0;
-            let optional = flags.optional || captured;
-            let own_wait = wait(topology, message, optional, takers.best).filter(|_| !captured);
-            let waits = if lane.is_some_and(|lane| blocked.contains(&lane)) { Some(Wait::Blocking) } else { own_wait };
-            let blocks = waits == Some(Wait::Blocking) && lane.is_some();
-            plan.blocks |= blocks;
-            if own_wait.is_some() && !plan.untaken.contains(&message.name) {
-                plan.untaken.insert(message.name.clone());
-            }
-            blocked.extend(lane.filter(|_| blocks));
-            let (position, lane) = match waits {
-                Some(_) if *origin < 0 => (*origin, lane.unwrap_or(0)),
-                Some(_) => (-plan.take_position(), lane.unwrap_or(0)),
-                None => {
-                    let position = plan.take_position();
-                    (position, lane.unwrap_or(-position))
+        let mut locations = Vec::with_capacity(batch.len());
+        let mut lanes = BTreeMap::<(LaneNumber, usize), Vec<usize>>::new();
+        let mut audiences = HashMap::new();
+        for (index, (unrouted, new_id)) in batch.iter().zip(new_ids).enumerate() {
+            let message = &*unrouted.stored.message;
+            let audience =
+                audiences.entry((&message.name, &message.topic)).or_insert_with(|| Audience::of(topology, message));
+            let placement = Placement { new_id, ..plan.place(topology, unrouted, audience, &mut blocked) };
+            if let Location::Routed(_) = placement.location {
+                for &subscriber in &audience.subscribers {
+                    lanes.entry((placement.lane, subscriber)).or_default().push(index);
                 }
-            };
-            for &subscriber in takers.subscribers.iter().filter(|_| waits.is_none()) {
-                lanes.entry((lane, subscriber)).or_default().push(index);
             }
-            routed.push(position);
-            let changed = Flags { optional, blocks, behind: waits.is_some() && own_wait.is_none() };
-            if *origin > 0 || position != *origin || changed != *flags {
-                plan.placements.push(Placement { origin: *origin, position, lane, flags: changed });
+            locations.push(placement.location);
+            if (placement.location, placement.flags) != (unrouted.stored.location, unrouted.flags) {
+                plan.placements.push(placement);
             }
         }
-        let place = |(Unrouted { mut stored, .. }, position)| {
-            Arc::make_mut(&mut stored.message).position = position;
-            stored
+        for (mut unrouted, location) in batch.into_iter().zip(locations) {
+            unrouted.stored.place(location);
+            plan.batch.push(unrouted.stored);
+        }
+        let names: Vec<Arc<str>> = topology.subscribers.keys().map(|name| name.as_str().into()).collect();
+        let extension = |((number, subscriber), members): ((LaneNumber, usize), Vec<usize>)| {
+            Some(Extension {
+                id: LaneId { number, subscriber: names.get(subscriber)?.clone() },
+                head: plan.batch.get(*members.first()?)?.position(),
+                tail: plan.batch.get(*members.last()?)?.position(),
+                members,
+                lease: None,
+            })
         };
-        let batch: Vec<_> = batch.into_iter().zip(routed).map(place).collect();
-        plan.extensions = extensions(topology, lanes, &batch, offers);
+        plan.extensions = lanes.into_iter().filter_map(extension).collect();
         plan
     }
 
-    fn take_position(&mut self) -> i64 {
-        self.next_position += 1;
-        self.next_position - 1
+    fn place(
+        &mut self,
+        topology: &Topology,
+        unrouted: &Unrouted,
+        audience: &Audience,
+        blocked: &mut HashSet<LaneNumber>,
+    ) -> Placement {
+        let message = &*unrouted.stored.message;
+        // Change data capture reads inserts, so it has not seen what was waiting before it was set up.
+        let is_captured = topology.captured && message.topic.is_some() && unrouted.origin.seq().is_some();
+        let optional = unrouted.flags.optional || is_captured;
+        let own_wait = if is_captured { None } else { wait(topology, message, optional, audience.strongest) };
+        if own_wait.is_some() && !self.untaken.contains(&message.name) {
+            self.untaken.insert(message.name.clone());
+        }
+        let is_behind = unrouted.lane.is_some_and(|lane| blocked.contains(&lane));
+        let blocks = unrouted.lane.is_some() && (is_behind || own_wait == Some(Waits::Blocking));
+        if blocks {
+            self.blocks = true;
+            blocked.extend(unrouted.lane);
+        }
+        let (location, keyless_lane) = if is_behind || own_wait.is_some() {
+            let position = match unrouted.origin {
+                Origin::Waiting(position) => position,
+                Origin::Immediate(_) | Origin::Scheduled(_) => self.take_position(),
+            };
+            (Location::Waiting(position), LaneNumber::UNASSIGNED)
+        } else {
+            let position = self.take_position();
+            (Location::Routed(position), LaneNumber::Keyless(position))
+        };
+        Placement {
+            origin: unrouted.origin,
+            location,
+            lane: unrouted.lane.unwrap_or(keyless_lane),
+            flags: Flags { optional, blocks, behind: is_behind && own_wait.is_none(), has_empty_key: false },
+            new_id: None,
+        }
+    }
+
+    fn take_position(&mut self) -> Position {
+        let position = self.next_position;
+        self.next_position = position.next();
+        position
+    }
+
+    /// Chooses the lanes that the router asks to lease as it makes them, which saves their claim.
+    pub fn assign_leases(&mut self, topology: &Topology, mut offers: Offers) {
+        offers.retain(|name, _| {
+            let is_paused = topology.subscribers.get(&**name).is_none_or(|known| known.paused);
+            // Only a claim looks at a handover's barrier.
+            !is_paused && topology.handovers.iter().all(|handover| handover.to != **name)
+        });
+        for extension in &mut self.extensions {
+            let Some(offer) = offers.get_mut(&extension.id.subscriber) else { continue };
+            if offer.lanes == 0 || offer.messages == 0 {
+                continue;
+            }
+            let count = extension.members.len().min(offer.per_lane).min(offer.messages);
+            offer.lanes -= 1;
+            offer.messages -= count;
+            let items = extension.members.iter().take(count).filter_map(|&index| self.batch.get(index).cloned());
+            extension.lease = Some(Page { items: items.collect(), is_complete: count == extension.members.len() });
+        }
     }
 }
 
-fn takers(topology: &Topology, message: &Message) -> Takers {
-    let interests: Vec<_> = topology.subscribers.values().map(|known| known.interest(message, i64::MAX)).collect();
-    Takers {
-        subscribers: (0..).zip(&interests).filter(|(_, any)| **any != Interest::None).map(|(index, _)| index).collect(),
-        best: interests.into_iter().max().unwrap_or(Interest::None),
+impl Audience {
+    fn of(topology: &Topology, message: &Message) -> Self {
+        let mut audience = Self { subscribers: Vec::new(), strongest: Interest::None };
+        for (index, known) in topology.subscribers.values().enumerate() {
+            if known.interest(message, Position::END) != Interest::None {
+                audience.subscribers.push(index);
+            }
+            let served = known.served().map(|binding| binding.takes.interest(message));
+            audience.strongest = served.fold(audience.strongest, Interest::max);
+        }
+        audience
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Wait {
-    Alone,
-    Blocking,
-}
-
-fn wait(topology: &Topology, message: &Message, optional: bool, interest: Interest) -> Option<Wait> {
+fn wait(topology: &Topology, message: &Message, optional: bool, interest: Interest) -> Option<Waits> {
     let declared = topology.declared.get(&message.name);
     let is_domain_event = message.topic.is_none() && message.source.is_none();
     match interest {
         Interest::Takes => None,
         _ if topology.ignored.contains(&message.name) => None,
         // Its handler is on its way, and will expect the key's order.
-        Interest::OtherVersion => Some(Wait::Blocking),
+        Interest::OtherVersion => Some(Waits::Blocking),
         Interest::None if optional || declared == Some(&true) => None,
-        Interest::None if is_domain_event && declared.is_none() => Some(Wait::Blocking),
-        Interest::None => Some(Wait::Alone),
+        Interest::None if is_domain_event && declared.is_none() => Some(Waits::Blocking),
+        Interest::None => Some(Waits::Alone),
     }
-}
-
-fn extensions(
-    topology: &Topology,
-    lanes: BTreeMap<(i64, usize), Vec<usize>>,
-    batch: &[Stored],
-    offers: &[Appetite],
-) -> Vec<Extension> {
-    let offer = |(name, known): (&String, &super::Subscriber)| {
-        // Only a claim looks at a handover's barrier.
-        let open = !known.paused && topology.handovers.iter().all(|handover| handover.to != *name);
-        (Arc::<str>::from(&**name), offers.iter().find(|offer| open && *offer.subscriber == **name).cloned())
-    };
-    let mut subscribers: Vec<_> = topology.subscribers.iter().map(offer).collect();
-    let extension = |((lane, subscriber), members): ((i64, usize), Vec<usize>)| {
-        let (subscriber, offer) = subscribers.get_mut(subscriber)?;
-        let messages = || members.iter().filter_map(|&index| batch.get(index));
-        let lease = offer.as_mut().filter(|offer| offer.lanes > 0).map(|offer| {
-            let count = members.len().min(offer.per_lane).min(offer.messages).max(1);
-            (offer.lanes, offer.messages) = (offer.lanes - 1, offer.messages.saturating_sub(count));
-            if offer.messages == 0 {
-                offer.lanes = 0;
-            }
-            messages().take(count).cloned().collect()
-        });
-        let (head, tail) = (messages().next()?.position(), messages().next_back()?.position());
-        let id = LaneId { lane, subscriber: subscriber.clone() };
-        Some(Extension { id, head, tail, count: members.len() as i64, lease })
-    };
-    lanes.into_iter().filter_map(extension).collect()
 }
 
 #[cfg(test)]

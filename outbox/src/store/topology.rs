@@ -1,13 +1,24 @@
-//! Who takes what, and since when. Stored as one JSON document, so its field names are part of the format.
+//! Who takes what, and since when. It is stored as one JSON document, because it changes only under the route lock and
+//! is always read whole. Its field names are part of the format.
+//!
+//! # Invariants
+//!
+//! - What a message is owed to is fixed when it is routed: subscriptions only ever open and close at the next position.
+//! - A subscriber has at most one open subscription for each binding.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Message, event::family};
+use super::{
+    numbers::{DbTime, Position, WakeEpoch},
+    progress::SetAside,
+};
+use crate::{event::family, message::Message};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,20 +32,54 @@ pub struct Topology {
     pub ignored: BTreeSet<String>,
     /// Whether change data capture publishes the integration events.
     pub captured: bool,
+    /// How long delivered messages are kept. A relay can lengthen it, and only an operator can shorten it.
+    pub retention: Option<Duration>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Subscriber {
     pub paused: bool,
     pub subscriptions: Vec<Subscription>,
+    /// Whether a dead letter holds its key.
+    pub holds: bool,
+    pub wake_epoch: WakeEpoch,
+    /// Its lanes were restored without its subscriptions, so the next ones cover every position.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lost_subscriptions: bool,
 }
 
-/// Messages at `from..until` that match are owed to this handler, under this name, for good.
+impl Default for Subscriber {
+    fn default() -> Self {
+        Self {
+            paused: false,
+            subscriptions: Vec::new(),
+            holds: true,
+            wake_epoch: WakeEpoch::default(),
+            lost_subscriptions: false,
+        }
+    }
+}
+
+/// Messages at `from..until` that match are owed to this handler, under this name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Subscription {
     pub binding: Binding,
-    pub from: i64,
-    pub until: Option<i64>,
+    pub from: Position,
+    pub until: Option<Position>,
+    /// Set while the subscription is open and the subscriber's current version lacks the handler.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub absence: Option<Absence>,
+    /// The handler did not return, so the messages from this position on are no longer owed to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forgiven_from: Option<Position>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Absence {
+    pub since: DbTime,
+    /// The first position that was routed during the absence.
+    pub from: Position,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -69,7 +114,7 @@ pub struct Rename {
 pub struct Handover {
     pub from: String,
     pub to: String,
-    pub at: i64,
+    pub at: Position,
 }
 
 /// How a message concerns a subscriber.
@@ -96,27 +141,85 @@ impl Takes {
             _ => Interest::None,
         }
     }
+
+    /// See [`SetAside::family`].
+    fn family(&self) -> &str {
+        match self {
+            Self::Event(name) => family(name).unwrap_or(name),
+            Self::Topic(pattern) => pattern,
+        }
+    }
+}
+
+impl Binding {
+    pub fn set_aside_from(&self, from: Position) -> SetAside {
+        SetAside { handler: self.handler.clone(), family: self.takes.family().into(), from }
+    }
+
+    pub fn is_covered_by(&self, aside: &SetAside) -> bool {
+        self.handler == aside.handler && self.takes.family() == aside.family
+    }
 }
 
 impl Subscription {
+    pub fn open(binding: Binding, from: Position) -> Self {
+        Self { binding, from, until: None, absence: None, forgiven_from: None }
+    }
+
     pub fn is_open(&self) -> bool {
         self.until.is_none()
     }
 
-    pub fn interest(&self, message: &Message, position: i64) -> Interest {
+    /// Whether it is open, and its handler is there to run.
+    pub fn is_served(&self) -> bool {
+        self.is_open() && self.absence.is_none()
+    }
+
+    /// [`Position::END`] asks about a message that is routed now.
+    pub fn interest(&self, message: &Message, position: Position) -> Interest {
         let covers = self.from <= position && self.until.is_none_or(|until| position < until);
         if covers { self.binding.takes.interest(message) } else { Interest::None }
+    }
+
+    pub fn close(&mut self, position: Position) {
+        self.until.get_or_insert(position);
+        self.absence = None;
     }
 }
 
 impl Subscriber {
-    pub fn open(&self) -> impl Iterator<Item = &Binding> {
-        self.subscriptions.iter().filter(|subscription| subscription.is_open()).map(|open| &open.binding)
+    /// The handlers of its current version.
+    pub fn served(&self) -> impl Iterator<Item = &Binding> {
+        self.subscriptions.iter().filter(|subscription| subscription.is_served()).map(|served| &served.binding)
     }
 
-    pub fn interest(&self, message: &Message, position: i64) -> Interest {
+    pub fn absent(&self) -> impl Iterator<Item = (&Binding, Absence)> {
+        self.subscriptions.iter().filter_map(|subscription| Some((&subscription.binding, subscription.absence?)))
+    }
+
+    pub fn is_absent(&self, aside: &SetAside) -> bool {
+        self.absent().any(|(binding, _)| binding.is_covered_by(aside))
+    }
+
+    pub fn interest(&self, message: &Message, position: Position) -> Interest {
         let interests = self.subscriptions.iter().map(|subscription| subscription.interest(message, position));
         interests.max().unwrap_or(Interest::None)
+    }
+
+    /// Drops all that is owed to an absent handler. Returns whether the handler was absent.
+    pub fn retire_handler(&mut self, handler: &str, next_position: Position) -> bool {
+        let mut was_absent = false;
+        for subscription in &mut self.subscriptions {
+            if subscription.binding.handler == handler && subscription.absence.is_some() {
+                subscription.close(next_position);
+                subscription.forgiven_from = Some(subscription.from);
+                was_absent = true;
+            }
+        }
+        if was_absent {
+            self.wake_epoch = self.wake_epoch.next();
+        }
+        was_absent
     }
 }
 
@@ -128,6 +231,20 @@ impl Topology {
             names.extend([rename.old.clone(), rename.new.clone()]);
         }
         names
+    }
+
+    /// Whether the handler is part of a current version, under this name or another.
+    pub fn serves(&self, subscriber: &str, handler: &str) -> bool {
+        self.aliases(HandlerName::new(subscriber, handler)).iter().any(|alias| {
+            let known = self.subscribers.get(&alias.subscriber);
+            known.is_some_and(|known| known.served().any(|binding| binding.handler == alias.handler))
+        })
+    }
+
+    /// The counter of positions had reached this one when the topology last changed.
+    pub fn latest_position(&self) -> Position {
+        let subscriptions = self.subscribers.values().flat_map(|known| &known.subscriptions);
+        subscriptions.map(|one| one.until.unwrap_or(one.from)).max().unwrap_or(Position::FIRST)
     }
 }
 

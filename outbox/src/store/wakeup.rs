@@ -5,31 +5,29 @@ use tokio::sync::Notify;
 /// Tells a relay that there may be work, so that it need not wait for its next poll.
 #[derive(Debug, Default)]
 pub struct Wakeup {
-    pub(crate) now: Notify,
-    pub(crate) soon: Notify,
-    pub(crate) announced: Notify,
+    pub(crate) committed: Notify,
+    pub(crate) committing: Notify,
+    pub(crate) poll_soon: Notify,
 }
 
 impl Wakeup {
-    /// Something was committed.
-    pub fn now(&self) {
-        self.now.notify_one();
+    /// Messages were committed.
+    pub fn committed(&self) {
+        self.committed.notify_one();
     }
 
-    /// Something may be committed shortly, and `now` will then follow.
-    pub fn announce(&self) {
-        self.announced.notify_one();
+    /// Messages may be committed shortly, and a call of [`committed`](Self::committed) will then follow.
+    pub fn committing(&self) {
+        self.committing.notify_one();
     }
 
-    /// Waits for `now`, but no longer than this.
-    pub async fn linger(&self, limit: Duration) {
-        if !limit.is_zero() {
-            let _ = tokio::time::timeout(limit, self.now.notified()).await;
-        }
+    /// Something may be due shortly, with no further notice.
+    pub fn poll_soon(&self) {
+        self.poll_soon.notify_one();
     }
 
-    /// Something may be committed shortly.
-    pub fn soon(&self) {
-        self.soon.notify_one();
+    /// Waits for [`committed`](Self::committed), but no longer than `limit`.
+    pub async fn wait_for_commit(&self, limit: Duration) {
+        let _ = tokio::time::timeout(limit, self.committed.notified()).await;
     }
 }

@@ -8,7 +8,7 @@ use metrics::{
 
 use crate::{
     FailureKind,
-    store::{Status, SubscriberStatus},
+    status::{Status, SubscriberStatus},
 };
 
 pub fn describe() {
@@ -18,6 +18,7 @@ pub fn describe() {
     describe_gauge!("outbox_held_lanes", "Lanes held by a dead letter or for want of a handler");
     describe_gauge!("outbox_dead_letters", "Messages that a subscriber gave up on");
     describe_gauge!("outbox_relays", "Live relays that run a subscriber");
+    describe_gauge!("outbox_absent_handlers", "Handlers whose messages are being set aside");
     describe_gauge!("outbox_unrouted", "Due messages that no relay has routed yet");
     describe_gauge!("outbox_oldest_unrouted_age_seconds", Unit::Seconds, "Age of the oldest unrouted message");
     describe_gauge!("outbox_delayed", "Messages that are not due yet");
@@ -30,6 +31,7 @@ pub fn describe() {
     describe_counter!("outbox_dead_lettered_total", "Messages given up on");
     describe_counter!("outbox_leases_lost_total", "Leases that ran out before their work was recorded");
     describe_counter!("outbox_database_errors_total", "Failed database operations of the relay");
+    describe_counter!("outbox_fast_paths_total", "Times that the store took a shortcut");
     describe_counter!("outbox_consumer_errors_total", "Times that a consumer failed and was started again");
 }
 
@@ -76,7 +78,7 @@ impl HandlerMetrics {
         let outcome = match failure {
             None => success,
             Some(FailureKind::Retry) => error,
-            Some(FailureKind::Permanent) => permanent,
+            Some(FailureKind::Permanent | FailureKind::Skip) => permanent,
             Some(FailureKind::RetryAfter(_)) => retry_after,
             Some(FailureKind::Unavailable) => unavailable,
         };
@@ -117,6 +119,7 @@ impl Gauges {
             gauge!("outbox_retrying_lanes", &labels).set(subscriber.retrying as f64);
             gauge!("outbox_held_lanes", &labels).set(subscriber.held as f64);
             gauge!("outbox_dead_letters", &labels).set(subscriber.dead as f64);
+            gauge!("outbox_absent_handlers", &labels).set(subscriber.absent.len() as f64);
             gauge!("outbox_relays", &labels).set(subscriber.relays as f64);
         }
     }

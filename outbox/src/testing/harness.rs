@@ -3,16 +3,18 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::Instant;
+use tokio::{runtime::Handle, sync::Mutex};
 use uuid::Uuid;
 
 use crate::{
     Error, Event, FailureKind, Message,
-    runtime::{Config, claim::Worker, run::Turn, settle, shared::Shared},
-    store::{Appetite, CENTURY, Store},
+    runtime::{Config, engine::Engine, worker::Worker},
+    store::{CENTURY, Capacity, Location, Offers, Priority, RouteRequest, Session, Store},
 };
 
 const BATCH: usize = 4096;
+/// Nothing renews the leases.
+const LEASE: Duration = Duration::from_secs(24 * 3600);
 /// Handlers that still have work after this many rounds are taken to be feeding each other.
 const MOST_ROUNDS: usize = 1000;
 
@@ -20,7 +22,10 @@ const MOST_ROUNDS: usize = 1000;
 ///
 /// It routes, claims, runs and settles as a relay does, one lane at a time. It runs no consumer, waits for no rate
 /// limit and prunes nothing.
-pub struct Harness(Arc<Shared>);
+pub struct Harness {
+    session: Session,
+    engine: Mutex<Engine>,
+}
 
 /// One failed attempt.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,15 +48,15 @@ pub struct Failed {
 impl Harness {
     /// Makes the checks of [`start`](crate::runtime::start), and registers the handlers.
     pub async fn start(outbox: impl Store, config: Config) -> Result<Self, Error> {
-        // Nothing renews the leases.
-        let config = config.lease(Duration::from_secs(24 * 3600)).without_rate_limits();
-        Shared::join(outbox, config).await.map(Self)
+        let config = config.lease(LEASE).without_rate_limits();
+        let engine = Engine::join(outbox, config, Handle::current()).await?;
+        Ok(Self { session: engine.session.clone(), engine: Mutex::new(engine) })
     }
 
     /// Calls every handler and publisher twice for each message, as after a crash, to show that they are idempotent.
     #[must_use]
-    pub fn deliver_twice(self) -> Self {
-        self.0.twice.store(true, Relaxed);
+    pub fn deliver_twice(mut self) -> Self {
+        self.engine.get_mut().tools.turn.caller.calls_twice.store(true, Relaxed);
         self
     }
 
@@ -59,13 +64,11 @@ impl Harness {
     pub async fn run_until_idle(&self) -> Result<Vec<Failed>, Error> {
         let mut failures = Vec::new();
         for _ in 0..MOST_ROUNDS {
-            let mut was_busy = self
-                .0
-                .session
-                .route(BATCH, &[], Duration::ZERO)
-                .await?
-                .is_none_or(|routed| routed.more || routed.count > 0);
-            for worker in self.workers() {
+            let request =
+                RouteRequest { most_messages: BATCH, offers: Offers::new(), expects_commit: false, time_limit: LEASE };
+            let routed = self.session.routing.route(request).await?;
+            let mut was_busy = routed.is_none_or(|routed| routed.more || routed.count > 0);
+            for worker in self.workers().await {
                 was_busy |= self.work(&worker, &mut failures).await?;
             }
             if !was_busy {
@@ -84,12 +87,13 @@ impl Harness {
     pub async fn advance(&self, time: Duration) -> Result<Vec<Failed>, Error> {
         let (mut left, mut failures) = (time.min(CENTURY), self.run_until_idle().await?);
         while !left.is_zero() {
-            let names: Vec<_> = self.workers().iter().map(|worker| worker.name.clone()).collect();
-            let outlook = self.0.session.look(&names, left).await?;
-            let next = outlook.lanes.into_iter().flatten().chain(outlook.route).min();
+            let names: Vec<_> = self.workers().await.iter().map(|worker| worker.subscriber.name.clone()).collect();
+            let outlook = self.session.routing.poll_due(&names, left).await?;
+            let next =
+                outlook.lanes.into_iter().flat_map(|due| [due.fresh, due.retry]).flatten().chain(outlook.route).min();
             // SQLite's clock counts milliseconds.
             let step = next.map_or(left, |next| next + Duration::from_millis(1)).min(left);
-            self.0.session.age(step).await?;
+            self.session.test_kit.age(step).await?;
             left -= step;
             failures.extend(self.run_until_idle().await?);
         }
@@ -100,19 +104,30 @@ impl Harness {
     ///
     /// # Panics
     ///
-    /// If an attempt fails or a message has no taker, saying which.
+    /// If an attempt fails or no handler or publisher takes a message, saying which.
     pub async fn expect_delivered(&self) {
-        let outcome = async { Ok::<_, Error>((self.run_until_idle().await?, self.0.session.everything().await?)) };
+        let outcome =
+            async { Ok::<_, Error>((self.run_until_idle().await?, self.session.test_kit.everything().await?)) };
         let (failures, stored) = outcome.await.unwrap_or_else(|error| panic!("{error}"));
         assert!(failures.is_empty(), "attempts failed: {failures:#?}");
-        let waiting: Vec<_> =
-            stored.iter().filter(|one| one.position() < 0).map(|one| super::line(&one.message)).collect();
+        let waiting: Vec<_> = stored
+            .iter()
+            .filter(|one| matches!(one.location, Location::Waiting(_)))
+            .map(|one| super::line(&one.message))
+            .collect();
         assert!(waiting.is_empty(), "no handler or publisher takes:\n  {}", waiting.join("\n  "));
     }
 
     /// All that was enqueued, returned or received, whether delivered or not.
     pub async fn messages(&self) -> Result<Vec<Message>, Error> {
-        Ok(self.0.session.everything().await?.into_iter().map(|stored| Arc::unwrap_or_clone(stored.message)).collect())
+        Ok(self
+            .session
+            .test_kit
+            .everything()
+            .await?
+            .into_iter()
+            .map(|stored| Arc::unwrap_or_clone(stored.message))
+            .collect())
     }
 
     /// Those of one type.
@@ -131,36 +146,41 @@ impl Harness {
 
     /// Leaves as a relay does at shutdown. Only a test that starts another on the same database needs this.
     pub async fn stop(self) -> Result<(), Error> {
-        self.0.session.leave().await?;
-        self.0.session.close().await;
+        self.session.membership.leave().await?;
+        self.session.membership.close().await;
         Ok(())
     }
 
-    fn workers(&self) -> Vec<Arc<Worker>> {
-        self.0.workers().into_iter().filter(|worker| worker.is_active()).collect()
+    async fn workers(&self) -> Vec<Arc<Worker>> {
+        let crew = &mut self.engine.lock().await.crew;
+        crew.follow_roster();
+        crew.active()
     }
 
     /// Gives each due lane a turn, and tells whether there were any.
     async fn work(&self, worker: &Worker, failures: &mut Vec<Failed>) -> Result<bool, Error> {
-        let (shared, sent) = (&self.0, Instant::now());
-        let appetite = Appetite { subscriber: worker.name.clone(), lanes: BATCH, messages: BATCH, per_lane: BATCH };
-        let mut claims = shared.session.claim(&appetite).await?;
+        let (subscriber, capacity) =
+            (&worker.subscriber.name, Capacity { lanes: BATCH, messages: BATCH, per_lane: BATCH });
+        let mut claims = Vec::new();
+        for priority in Priority::ALL {
+            claims.extend(self.session.leasing.claim(subscriber, priority, &capacity).await?);
+        }
         claims.sort_by_key(|claim| claim.lane.head);
         let had_work = !claims.is_empty();
+        let settler = &mut self.engine.lock().await.settler;
         for claim in claims {
-            // As a probe, since a pause would last by the real clock.
-            let mut finished = Turn::new(shared, claim, worker.duty(), sent, true).run(shared, worker).await;
-            settle::write_alone(shared, &mut finished.settlement).await;
-            shared.leases.remove(&finished.lease);
-            failures.extend(finished.setbacks.into_iter().filter_map(|(message, setback)| {
-                let (subscriber, event) = (worker.name.to_string(), message.name.clone());
+            let failed = tokio::select! {
+                failed = worker.run_at_once(claim) => failed,
+                () = settler.run() => Vec::new(),
+            };
+            failures.extend(failed.into_iter().filter_map(|(message, failure)| {
                 Some(Failed {
-                    subscriber,
-                    handler: setback.handler,
-                    event,
+                    subscriber: subscriber.to_string(),
+                    handler: failure.handler,
+                    event: message.name.clone(),
                     id: message.id,
-                    kind: setback.kind?,
-                    error: setback.error,
+                    kind: failure.kind?,
+                    error: failure.error,
                 })
             }));
         }
@@ -170,6 +190,6 @@ impl Harness {
 
 impl std::fmt::Debug for Harness {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Harness").field("config", &self.0.config).finish_non_exhaustive()
+        f.debug_struct("Harness").finish_non_exhaustive()
     }
 }

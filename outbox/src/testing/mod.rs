@@ -8,14 +8,14 @@
 //! use std::time::Duration;
 //! # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
 //! # #[event(name = "orders.placed.v1")]
-//! # struct Placed;
+//! # struct HandlerContextd;
 //! # #[derive(serde::Serialize, serde::Deserialize, IntegrationEvent)]
 //! # #[event(name = "orders.expired.v1")]
 //! # struct Expired;
 //! const DAY: Duration = Duration::from_secs(24 * 3600);
 //!
 //! #[handler]
-//! async fn expire_later(_: &Placed) -> Result<Envelope<Expired>, Failure> {
+//! async fn expire_later(_: &HandlerContextd) -> Result<Envelope<Expired>, Failure> {
 //!     Ok(Envelope::new(Expired).delay(DAY))
 //! }
 //!
@@ -25,7 +25,7 @@
 //! let broker = Recorder::new();
 //! let harness = Harness::start(outbox.clone(), Config::default().publisher("broker", broker.clone())).await?;
 //!
-//! outbox.commit(outbox.pool().begin().await?, &mut [Placed].into_iter().collect()).await?;
+//! outbox.commit(outbox.pool().begin().await?, &mut [HandlerContextd].into_iter().collect()).await?;
 //! assert_eq!(harness.run_until_idle().await?, []);
 //! assert!(broker.messages().is_empty());
 //!
@@ -42,7 +42,7 @@ use std::sync::Arc;
 pub use harness::{Failed, Harness};
 pub use recorder::Recorder;
 
-use crate::{Context, Emit, Event, Events, Headers, Message, context::Place};
+use crate::{Context, Emit, Event, Events, Headers, Message, context::HandlerContext};
 
 /// A context for calling a handler as a plain function. `event` may be an [`Envelope`](crate::Envelope) with headers.
 ///
@@ -66,8 +66,9 @@ pub fn context(event: impl Emit) -> Context {
     let message =
         Message::new(draft.name, draft.payload).with_headers(draft.headers).with_content_type(draft.content_type);
     let message = Arc::new(Message { key: draft.key, topic: draft.topic.map(String::from), ..message });
-    let place = Arc::new(Place { subscriber: "test".into(), handler: "test".into(), shutdown: Default::default() });
-    Context { message, attempt: 1, place }
+    let handler =
+        Arc::new(HandlerContext { subscriber: "test".into(), name: "test".into(), shutdown: Default::default() });
+    Context { message, attempt: 1, handler }
 }
 
 impl Context {

@@ -1,0 +1,80 @@
+//! `Admin` itself. Each other file here adds the calls of one topic to it.
+
+use std::time::SystemTime;
+
+use outbox::{
+    status::Status,
+    store::{Roster, Wakeup, split_handlers},
+};
+
+use crate::{
+    migrate,
+    options::{Options, notify},
+    sql::{Conn, Db, Result},
+    tables::{
+        roster::{self, Snapshot},
+        state::RouteState,
+        status,
+    },
+};
+
+/// Rows changed in one transaction of a bulk call, so that relays are never held up for long.
+pub(super) const PAGE: usize = 1000;
+
+/// The calls for operating an outbox, on any database. Cheap to clone. See the [module](super).
+#[derive(Clone)]
+pub struct Admin {
+    pub(crate) db: Db,
+    pub(crate) options: Options,
+}
+
+impl Admin {
+    /// Checks that the database answers, and that its schema is one that this release can use.
+    pub async fn check(&self) -> Result<()> {
+        migrate::check(&mut self.db.connect().await?).await
+    }
+
+    /// Counts what is pending, stuck, waiting and dead. Its cost grows with the lanes and the unrouted messages, not
+    /// with what is retained.
+    pub async fn status(&self) -> Result<Status> {
+        status::read(&self.db).await.map_err(|error| migrate::explain(&self.db, error))
+    }
+
+    /// Commits a change that gives relays work, and wakes them.
+    pub(super) async fn commit_and_wake(&self, mut conn: Conn) -> Result<()> {
+        if let Some(call) = self.db.dialect.notification() {
+            conn.execute(notify(call)).await?;
+        }
+        conn.commit().await?;
+        self.options.notifier.wake_local(Wakeup::committed);
+        Ok(())
+    }
+
+    /// Changes the roster under the route lock. `change` gets it as it is, and a copy to change.
+    pub(super) async fn change_roster<T>(
+        &self,
+        change: impl FnOnce(&Snapshot, &RouteState, &mut Roster) -> Result<T>,
+    ) -> Result<T> {
+        let mut conn = self.db.begin().await?;
+        let state = RouteState::lock(&mut conn).await?;
+        let before = roster::read(&mut conn).await?;
+        let mut after = before.roster.clone();
+        let outcome = change(&before, &state, &mut after)?;
+        roster::write(&mut conn, state, &before.roster, &after).await?;
+        self.commit_and_wake(conn).await.map(|()| outcome)
+    }
+}
+
+impl std::fmt::Debug for Admin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Admin").field("tables", &self.db.names).finish_non_exhaustive()
+    }
+}
+
+pub(super) fn handlers(stored: &str) -> Vec<String> {
+    split_handlers(stored).map(String::from).collect()
+}
+
+pub(super) fn rfc3339<S: serde::Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&humantime::format_rfc3339_millis(*time))
+}

@@ -1,0 +1,23 @@
+-- An id may be written without its dashes. Producers queue behind a change of their table while it waits for their open
+-- transactions, so it gives up after a second. MySQL copies a table to add a check to it. So a large one is left without
+-- the check, and a relay then gives a new id to a message whose id is no UUID.
+SET @`lock_wait` = @@session.lock_wait_timeout, SESSION lock_wait_timeout = 1;
+SET @`change` = IF(
+    (SELECT count(*) FROM information_schema.table_constraints
+     WHERE constraint_schema = @database AND table_name = '@base' AND constraint_name = '@base_id_is_a_uuid') = 0,
+    'DO 0',
+    concat('ALTER TABLE @outbox DROP CONSTRAINT @base_id_is_a_uuid', IF(
+        (SELECT count(*) FROM (SELECT 1 FROM @outbox LIMIT 20000) few) = 20000,
+        '',
+        ', ADD CONSTRAINT @base_id_is_valid CHECK (id REGEXP ''^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$'')')));
+PREPARE outbox_change FROM @`change`;
+EXECUTE outbox_change;
+DEALLOCATE PREPARE outbox_change;
+SET SESSION lock_wait_timeout = @`lock_wait`;
+
+-- A relay of format 1 must not go on beside those of format 2. It reads every row of the topology, so this one makes
+-- it fail, with the reason, before it routes or claims again. It can still record the work that it has begun.
+INSERT IGNORE INTO @topology VALUES (2, '"this outbox has been upgraded to format 2: upgrade the program"');
+UPDATE @state SET roster = roster + 1 WHERE id = 1;
+
+INSERT IGNORE INTO @schema VALUES (2, 2);

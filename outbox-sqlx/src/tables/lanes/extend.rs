@@ -1,0 +1,155 @@
+//! The last step of a route: making and extending lanes, and leasing the new ones to the router.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use outbox::store::{
+    Agenda, Claim, DbTime, Due, Extension, FastPath, FastPaths, Lane, LaneId, LaneNumber, Priority, Roster, Token,
+    WakeEpoch,
+};
+
+use super::{
+    packs::Packs,
+    rows::{self, Lock},
+};
+use crate::{
+    sql::{Conn, Query, Result, row},
+    tables::state::RouteState,
+};
+
+/// Fewer lanes than this cost less as rows than as a pack, which takes more round trips.
+const WORTH_PACKING: usize = 48;
+
+#[derive(Default)]
+pub struct Extended {
+    /// New lanes, leased as they were made.
+    pub claims: Vec<Claim>,
+    /// Subscribers that got work which is not in `claims`.
+    pub unclaimed: BTreeSet<Arc<str>>,
+}
+
+row! {
+    struct Holder {
+        number: LaneNumber = "t.lane",
+        subscriber: Arc<str> = "t.subscriber",
+        token: Option<Token> = "t.token",
+    }
+}
+
+/// Makes or extends the lanes, under the route lock. A lane that exists keeps its lease, and its due time too unless it
+/// was parked with nothing pending. `writes` gives other writes for the same round trip, once `state` is final.
+pub async fn extend(
+    conn: &mut Conn,
+    mut extensions: Vec<Extension>,
+    roster: &Arc<Roster>,
+    mut state: RouteState,
+    lease_ends: DbTime,
+    fast_paths: &FastPaths,
+    writes: impl FnOnce(RouteState) -> Vec<Query>,
+) -> Result<Extended> {
+    let (mut extended, mut pack_writes) = (Extended::default(), Vec::new());
+    let to_pack = worth_packing(&extensions, fast_paths);
+    // The note in the route state says whether any subscriber may have a pack.
+    if !to_pack.is_empty() || (state.lanes_note && !extensions.is_empty()) {
+        let subscribers: Vec<Arc<str>> = roster.topology.subscribers.keys().map(|name| name.as_str().into()).collect();
+        let mut packs = Packs::read(conn, subscribers.iter().collect(), Lock::Wait).await?;
+        let (new, token) = (make_room(conn, &mut packs, &mut extensions, to_pack, state.now).await?, Token::bulk());
+        extended.claims.extend(new.into_iter().filter_map(|one| claim(one, roster, token, lease_ends)));
+        extended.claims.iter().for_each(|claim| packs.add(&claim.lane, lease_ends));
+        if !extended.claims.is_empty() {
+            fast_paths.count(FastPath::Packs);
+        }
+        state.lanes_note = !packs.is_empty();
+        pack_writes.extend(packs.write());
+    }
+    pack_writes.extend(writes(state));
+    let token = Token::ordinary();
+    let leased = write_rows(conn, pack_writes, &extensions, state.now, token, lease_ends).await?;
+    for extension in extensions {
+        if leased.contains(&extension.id) {
+            extended.claims.extend(claim(extension, roster, token, lease_ends));
+        } else {
+            extended.unclaimed.insert(extension.id.subscriber);
+        }
+    }
+    Ok(extended)
+}
+
+/// The subscribers for which the router leases enough lanes, and how many.
+fn worth_packing(extensions: &[Extension], fast_paths: &FastPaths) -> BTreeMap<Arc<str>, usize> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for extension in extensions.iter().filter(|one| one.lease.is_some()) {
+        *counts.entry(&extension.id.subscriber).or_default() += 1;
+    }
+    counts.retain(|_, count| fast_paths.allows(FastPath::Packs, *count >= WORTH_PACKING));
+    counts.into_iter().map(|(name, count)| (name.clone(), count)).collect()
+}
+
+/// Gives rows to the packed lanes that are in the way, and takes the lanes that can be packed out of `extensions`.
+async fn make_room(
+    conn: &mut Conn,
+    packs: &mut Packs,
+    extensions: &mut Vec<Extension>,
+    mut to_pack: BTreeMap<Arc<str>, usize>,
+    now: DbTime,
+) -> Result<Vec<Extension>> {
+    // A subscriber has one pack, so the larger set of lanes gets it.
+    to_pack.retain(|subscriber, count| *count > packs.size(subscriber));
+    // Where nobody claims, an expired pack would be read at every route. One at a time bounds the work.
+    let expired = packs.first_expired(now);
+    let unpack = packs.unpack(|id| {
+        let is_extended = extensions.binary_search_by(|one| one.id.cmp(id)).is_ok();
+        is_extended || to_pack.contains_key(&id.subscriber) || expired.as_ref() == Some(&id.subscriber)
+    });
+    conn.execute(unpack).await?;
+    let fits = |one: &Extension| one.lease.is_some() && to_pack.contains_key(&one.id.subscriber);
+    let candidates = extensions.iter().filter(|one| fits(one)).map(|one| &one.id).collect();
+    let existing = rows::find(conn, candidates, Lock::None).await?;
+    Ok(extensions.extract_if(.., |one| fits(one) && !existing.contains_key(&one.id)).collect())
+}
+
+/// Runs `writes` too. Gives the lanes that were new, and so got the lease that was asked for.
+async fn write_rows(
+    conn: &mut Conn,
+    mut writes: Vec<Query>,
+    extensions: &[Extension],
+    now: DbTime,
+    token: Token,
+    lease_ends: DbTime,
+) -> Result<HashSet<LaneId>> {
+    // MySQL assigns from left to right, so `pending` comes last.
+    const EXTEND: &str = "@on_conflict(lane, subscriber)
+        head = CASE WHEN @lanes.pending = 0 AND @lanes.token IS NULL THEN @incoming(head) ELSE @lanes.head END,
+        due_at = CASE WHEN @lanes.pending = 0 AND @lanes.due_at >= $1 THEN $2 ELSE @lanes.due_at END,
+        tail = @incoming(tail), pending = @lanes.pending + @incoming(pending) @returning";
+    let batch = rows::keys(extensions.iter().map(|one| &one.id))
+        .int("head", extensions.iter().map(|one| one.head))
+        .int("tail", extensions.iter().map(|one| one.tail))
+        .int("pending", extensions.iter().map(Extension::count))
+        .int("due_at", extensions.iter().map(|one| Due::Fresh(if one.lease.is_some() { lease_ends } else { now })))
+        .int("token", extensions.iter().map(|one| one.lease.as_ref().map(|_| token)));
+    let upsert = Query::upsert("extend lanes", "@lanes", batch, EXTEND)
+        .bind(Due::Parked(WakeEpoch::default()))
+        .bind(Due::Fresh(now));
+    let asked: Vec<_> = extensions.iter().filter(|one| one.lease.is_some()).map(|one| &one.id).collect();
+    let holders = if conn.db.can().has_returning && !asked.is_empty() {
+        // `RETURNING` knows the table by its own name.
+        upsert.define("returning", format!("RETURNING {}", crate::sql::column_list::<Holder>().replace("t.", "")))
+    } else {
+        writes.push(upsert.define("returning", ""));
+        rows::lookup(&asked, Lock::None)
+    };
+    let ours =
+        conn.write_and_fetch::<Holder>(writes, holders).await?.into_iter().filter(|row| row.token == Some(token));
+    Ok(ours.map(|row| LaneId { number: row.number, subscriber: row.subscriber }).collect())
+}
+
+fn claim(extension: Extension, roster: &Arc<Roster>, token: Token, lease_ends: DbTime) -> Option<Claim> {
+    let pending = extension.count();
+    let lane =
+        Lane { token: Some(token), ..Lane::new(extension.id, extension.head, extension.tail, pending, lease_ends) };
+    let agenda = Agenda::Pending { messages: extension.lease?, barrier: None };
+    Some(Claim { lane, token, priority: Priority::Fresh, roster: roster.clone(), agenda })
+}

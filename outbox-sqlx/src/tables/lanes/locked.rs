@@ -1,0 +1,135 @@
+//! Reading, locking and changing lanes, in whichever form they are stored.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use outbox::store::{DbTime, Due, Lane, LaneId, Priority, Token, WakeEpoch};
+
+use super::{
+    packs::{self, Packs},
+    rows::{self, Lock},
+};
+use crate::sql::{Conn, Query, Result};
+
+/// Reads those of these lanes that exist, without locks.
+pub async fn find(conn: &mut Conn, ids: Vec<&LaneId>) -> Result<Vec<Lane>> {
+    let packs = Packs::read(conn, ids.iter().map(|id| &id.subscriber).collect(), Lock::None).await?;
+    let mut rows = rows::find(conn, ids.clone(), Lock::None).await?;
+    Ok(ids.into_iter().filter_map(|id| rows.remove(id).or_else(|| packs.get(id))).collect())
+}
+
+/// What to do with a lane after looking at it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Change {
+    None,
+    Write,
+    Delete,
+}
+
+/// Lanes that this transaction has locked, and the changes to them that are yet to be written.
+#[derive(Default)]
+pub struct Locked {
+    packs: Packs,
+    rows: HashMap<LaneId, Lane>,
+    changed: BTreeSet<LaneId>,
+    deleted: Vec<LaneId>,
+}
+
+impl Locked {
+    /// Locks those of these lanes that exist.
+    pub async fn by_id(conn: &mut Conn, ids: Vec<&LaneId>) -> Result<Self> {
+        let subscribers = ids.iter().map(|id| &id.subscriber).collect();
+        Self::lock(conn, subscribers, ids).await
+    }
+
+    /// Locks at least those of these lanes that still have the lease.
+    pub async fn by_lease(conn: &mut Conn, leases: Vec<(&LaneId, Token)>) -> Result<Self> {
+        let bulk = leases.iter().filter(|(_, token)| matches!(token, Token::Bulk(_)));
+        let subscribers = bulk.map(|(id, _)| &id.subscriber).collect();
+        Self::lock(conn, subscribers, leases.iter().map(|(id, _)| *id).collect()).await
+    }
+
+    async fn lock(conn: &mut Conn, packs_of: BTreeSet<&Arc<str>>, mut ids: Vec<&LaneId>) -> Result<Self> {
+        let packs = Packs::read(conn, packs_of, Lock::Wait).await?;
+        ids.retain(|id| !packs.contains(id));
+        Ok(Self { packs, rows: rows::find(conn, ids, Lock::Wait).await?, ..Self::default() })
+    }
+
+    /// Lets `decide` change a lane. Returns whether the lane exists.
+    pub fn update(&mut self, id: &LaneId, decide: impl FnOnce(&mut Lane) -> Change) -> bool {
+        if let Some(lane) = self.rows.get_mut(id) {
+            match decide(lane) {
+                Change::None => {}
+                Change::Write => drop(self.changed.insert(id.clone())),
+                Change::Delete => {
+                    self.rows.remove(id);
+                    self.deleted.push(id.clone());
+                }
+            }
+            return true;
+        }
+        let Some(mut lane) = self.packs.get(id) else { return false };
+        match decide(&mut lane) {
+            Change::None => {}
+            Change::Write => self.put(lane),
+            Change::Delete => self.packs.remove(id),
+        }
+        true
+    }
+
+    /// Stores a lane that is locked, or one that is new. A new one needs the route lock.
+    pub fn put(&mut self, lane: Lane) {
+        self.packs.remove(&lane.id);
+        self.changed.insert(lane.id.clone());
+        self.rows.insert(lane.id.clone(), lane);
+    }
+
+    pub fn writes(self) -> Vec<Query> {
+        let changed = self.changed.iter().filter_map(|id| self.rows.get(id));
+        let mut writes = Vec::from(self.packs.write());
+        writes.extend([rows::delete(self.deleted.iter()), rows::write(changed)]);
+        writes
+    }
+}
+
+/// Locks a subscriber's first lanes of this priority that are due, and not locked. The search starts at `from`.
+pub async fn lock_due(
+    conn: &mut Conn,
+    subscriber: &Arc<str>,
+    priority: Priority,
+    from: DbTime,
+    wake_epoch: WakeEpoch,
+    limit: usize,
+) -> Result<Vec<Lane>> {
+    // A lane that is backing off is simply not due, so this never walks over what is stuck.
+    let due = |condition: &'static str, first: Due, last: Due, limit: usize| {
+        let sql = "SELECT @columns FROM @lanes t @index(due) WHERE subscriber = $1 AND due_at > 0 AND @is_due
+                   ORDER BY due_at LIMIT $4 @skip_locked";
+        Query::new("lock due lanes", sql)
+            .define("is_due", condition)
+            .bind(&**subscriber)
+            .bind(first)
+            .bind(last)
+            .bind(limit)
+    };
+    let query =
+        due("due_at BETWEEN $2 AND $3 + @now", priority.due_at(from), priority.due_at(DbTime::default()), limit);
+    let mut lanes = rows::fetch(conn, query.clone()).await?;
+    if lanes.iter().any(|lane| lane.id.number == packs::NUMBER) {
+        // The pack's lease has run out.
+        let mut packs = Packs::read(conn, [subscriber].into(), Lock::Wait).await?;
+        let mut writes = vec![packs.unpack(|_| true)];
+        writes.extend(packs.write());
+        conn.execute_all(writes).await?;
+        lanes = rows::fetch(conn, query).await?;
+        lanes.retain(|lane| lane.id.number != packs::NUMBER);
+    }
+    if priority == Priority::Retry && !wake_epoch.is_first() && lanes.len() < limit {
+        let (first, current) = (Due::Parked(WakeEpoch::default()), Due::Parked(wake_epoch));
+        lanes
+            .extend(rows::fetch(conn, due("due_at >= $2 AND due_at < $3", first, current, limit - lanes.len())).await?);
+    }
+    Ok(lanes)
+}

@@ -1,0 +1,162 @@
+//! What this relay does for one subscriber, under one version of the roster.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::program::{Program, Target};
+use crate::{
+    Message,
+    context::HandlerContext,
+    store::{Binding, Interest, Position, Roster, Subscription, WakeEpoch},
+    telemetry::metrics::HandlerMetrics,
+};
+
+/// `H` is what it takes to call a handler. Tests of the walk along a lane need nothing there.
+pub struct Assignment<H = LocalHandler> {
+    pub roster: Arc<Roster>,
+    /// Whether this relay should run the subscriber.
+    pub is_active: bool,
+    /// How many live relays do, counting at least one.
+    pub relays: u32,
+    pub wake_epoch: WakeEpoch,
+    /// In the order in which handlers run.
+    tasks: Vec<Task<H>>,
+}
+
+/// A subscription, and who can serve it.
+pub struct Task<H = LocalHandler> {
+    subscription: Subscription,
+    here: Option<H>,
+    is_elsewhere: bool,
+}
+
+/// A handler or a publisher of this program.
+pub struct LocalHandler {
+    pub target: Target,
+    pub context: Arc<HandlerContext>,
+    pub metrics: HandlerMetrics,
+}
+
+/// Who runs a task for one message.
+#[derive(Debug, PartialEq)]
+pub enum Runner<'a, H> {
+    Here(&'a H),
+    /// Another live relay of the subscriber has the handler.
+    Elsewhere,
+    /// The handler may return, so the message is set aside for it.
+    Absent,
+    /// The handler is gone, and was still owed the message.
+    Nowhere,
+    /// The handler is gone, and is no longer owed the message.
+    Forgiven,
+}
+
+pub enum Owed<'a, H> {
+    /// The message was not routed to this subscriber. It only shares the lane's key.
+    Nothing,
+    Tasks(Vec<&'a Task<H>>),
+    /// The subscriber took another version of the name, and still does not take this one.
+    UnknownVersion,
+}
+
+impl<H> Task<H> {
+    /// The name under which its completion is stored.
+    pub fn name(&self) -> &str {
+        &self.subscription.binding.handler
+    }
+
+    pub fn binding(&self) -> &Binding {
+        &self.subscription.binding
+    }
+
+    pub fn runner(&self, position: Position) -> Runner<'_, H> {
+        let Subscription { absence, forgiven_from, .. } = self.subscription;
+        match (&self.here, absence) {
+            _ if forgiven_from.is_some_and(|from| position >= from) => Runner::Forgiven,
+            // A publisher whose filter has changed still publishes what was routed to it before.
+            (Some(handler), Some(absence)) if position < absence.from => Runner::Here(handler),
+            (_, Some(_)) => Runner::Absent,
+            (Some(handler), None) => Runner::Here(handler),
+            (None, None) if self.is_elsewhere => Runner::Elsewhere,
+            (None, None) => Runner::Nowhere,
+        }
+    }
+}
+
+impl Assignment {
+    pub fn new(program: &Program, roster: Arc<Roster>, subscriber: &str, stop: &CancellationToken) -> Self {
+        let is_run_here = roster.topology.runs(&program.manifest, subscriber);
+        Self::with_handlers(roster.clone(), subscriber, is_run_here, |binding| {
+            let name = roster.topology.resolve(&program.manifest, subscriber, binding)?;
+            // Only the handlers that this relay was asked to run have had their arguments checked.
+            let target = program.targets.get(&name).filter(|_| program.manifest.selects(&name.subscriber))?.clone();
+            let metrics = HandlerMetrics::new(&name.subscriber, &name.handler, matches!(target, Target::Publisher(_)));
+            let context =
+                HandlerContext { subscriber: name.subscriber, name: name.handler, shutdown: stop.child_token() };
+            Some(LocalHandler { target, context: Arc::new(context), metrics })
+        })
+    }
+}
+
+impl<H> Assignment<H> {
+    pub fn with_handlers(
+        roster: Arc<Roster>,
+        subscriber: &str,
+        is_run_here: bool,
+        find_handler: impl Fn(&Binding) -> Option<H>,
+    ) -> Self {
+        let topology = &roster.topology;
+        let manifests = roster.members.iter().map(|member| &member.manifest);
+        let able: Vec<_> = manifests.filter(|theirs| topology.can_run(theirs, subscriber)).collect();
+        let known = topology.subscribers.get(subscriber);
+        let task = |subscription: &Subscription| Task {
+            subscription: subscription.clone(),
+            here: find_handler(&subscription.binding),
+            is_elsewhere: able
+                .iter()
+                .any(|theirs| topology.resolve(theirs, subscriber, &subscription.binding).is_some()),
+        };
+        let mut tasks: Vec<_> = known.into_iter().flat_map(|known| &known.subscriptions).map(task).collect();
+        // Where a publisher's filters overlap, the first task counts, so one that is served must come first.
+        let is_lapsed =
+            |task: &Task<H>| task.subscription.absence.is_some() || task.subscription.forgiven_from.is_some();
+        tasks.sort_by(|a, b| (a.name(), is_lapsed(a)).cmp(&(b.name(), is_lapsed(b))));
+        Self {
+            is_active: is_run_here && known.is_some_and(|known| !known.paused),
+            relays: able.iter().filter(|theirs| topology.runs(theirs, subscriber)).count().max(1) as u32,
+            wake_epoch: known.map(|known| known.wake_epoch).unwrap_or_default(),
+            tasks,
+            roster,
+        }
+    }
+
+    pub fn was_routed_here(&self, message: &Message, position: Position) -> bool {
+        self.tasks.iter().any(|task| task.subscription.interest(message, position) != Interest::None)
+    }
+
+    pub fn owed(&self, message: &Message, position: Position) -> Owed<'_, H> {
+        let then = self.taking(message, position);
+        if !then.is_empty() {
+            return Owed::Tasks(then);
+        }
+        if !self.was_routed_here(message, position) {
+            return Owed::Nothing;
+        }
+        // The subscriber took another version when this was routed. Whoever takes this version today does it.
+        let now = self.taking(message, Position::END);
+        let mut served = self.tasks.iter().filter(|task| task.subscription.is_served());
+        let still_cares = served.any(|task| task.binding().takes.interest(message) == Interest::OtherVersion);
+        if now.is_empty() && still_cares && !self.roster.topology.ignored.contains(&message.name) {
+            return Owed::UnknownVersion;
+        }
+        Owed::Tasks(now)
+    }
+
+    fn taking(&self, message: &Message, position: Position) -> Vec<&Task<H>> {
+        let takes = |task: &&Task<H>| task.subscription.interest(message, position) == Interest::Takes;
+        let mut tasks: Vec<_> = self.tasks.iter().filter(takes).collect();
+        tasks.dedup_by(|a, b| a.name() == b.name());
+        tasks
+    }
+}

@@ -1,0 +1,162 @@
+//! What is going wrong in a relay right now. Tasks report here, and readiness probes and the heartbeat read it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use crate::{
+    Error,
+    store::{LaneId, Problems},
+};
+
+/// Enough to keep the relay unready for as long as any lane's work cannot be recorded.
+const MOST_UNRECORDED: usize = 1000;
+
+/// Something that a relay does again and again.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    Routing,
+    Claiming(Arc<str>),
+    Recording,
+    Renewing,
+    Heartbeat,
+    RunningHandlers,
+    Pruning,
+}
+
+impl fmt::Display for Activity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Routing => f.write_str("route messages"),
+            Self::Claiming(subscriber) => write!(f, "claim lanes of {subscriber}"),
+            Self::Recording => f.write_str("record finished work"),
+            Self::Renewing => f.write_str("renew its leases"),
+            Self::Heartbeat => f.write_str("write its heartbeat"),
+            Self::RunningHandlers => f.write_str("run its handlers"),
+            Self::Pruning => f.write_str("prune"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct HealthBoard {
+    reports: Mutex<Reports>,
+    /// Notified when something starts or stops failing.
+    pub changed: Notify,
+}
+
+#[derive(Default)]
+struct Reports {
+    /// The last error of each activity that has not succeeded since.
+    failing: BTreeMap<Activity, Error>,
+    /// Lanes whose work was given up on. Another relay may run them next, so each is forgotten at its time.
+    unrecorded: HashMap<LaneId, (Instant, Error)>,
+    unavailable: BTreeMap<String, String>,
+}
+
+impl HealthBoard {
+    /// Notes the activity's latest outcome: an error, or `None` for a success.
+    pub fn report(&self, activity: Activity, error: Option<&Error>) {
+        let failing = &mut self.reports.lock().failing;
+        let has_changed = match error {
+            Some(error) => failing.insert(activity, error.clone()).is_none(),
+            None => failing.remove(&activity).is_some(),
+        };
+        if has_changed {
+            self.changed.notify_one();
+        }
+    }
+
+    pub fn report_unrecorded(&self, lane: LaneId, error: Error, until: Instant) {
+        let unrecorded = &mut self.reports.lock().unrecorded;
+        if unrecorded.len() < MOST_UNRECORDED || unrecorded.contains_key(&lane) {
+            unrecorded.insert(lane, (until, error));
+        }
+        self.changed.notify_one();
+    }
+
+    pub fn report_recorded<'a>(&self, lanes: impl Iterator<Item = &'a LaneId>) {
+        let unrecorded = &mut self.reports.lock().unrecorded;
+        if !unrecorded.is_empty() {
+            lanes.for_each(|lane| drop(unrecorded.remove(lane)));
+        }
+    }
+
+    /// Notes why a subscriber's destination is down, or with `None` that it is back.
+    pub fn report_outage(&self, subscriber: &str, cause: Option<String>) {
+        let unavailable = &mut self.reports.lock().unavailable;
+        let has_changed = match cause {
+            Some(cause) => unavailable.insert(subscriber.into(), cause).is_none(),
+            None => unavailable.remove(subscriber).is_some(),
+        };
+        if has_changed {
+            self.changed.notify_one();
+        }
+    }
+
+    fn failing(&self) -> BTreeMap<Activity, Error> {
+        let mut reports = self.reports.lock();
+        reports.unrecorded.retain(|_, (until, _)| *until > Instant::now());
+        let mut failing = reports.failing.clone();
+        if let Some((_, (_, error))) = reports.unrecorded.iter().min_by_key(|(lane, _)| *lane) {
+            failing.entry(Activity::Recording).or_insert_with(|| error.clone());
+        }
+        failing
+    }
+
+    /// `stopped` is why the relay has stopped, if it has.
+    pub fn health(&self, stopped: Option<Error>) -> Health {
+        let mut failing = self.failing();
+        // Messages are still delivered while pruning fails.
+        failing.remove(&Activity::Pruning);
+        Health {
+            problem: stopped.or(failing.into_values().next()),
+            unavailable: self.reports.lock().unavailable.keys().cloned().collect(),
+        }
+    }
+
+    pub fn problems(&self) -> Problems {
+        let failing = self.failing().into_iter().map(|(activity, error)| format!("cannot {activity}: {error}"));
+        Problems { failing: failing.collect(), unavailable: self.reports.lock().unavailable.clone() }
+    }
+}
+
+/// A relay's state at one moment.
+#[derive(Debug, Clone)]
+pub struct Health {
+    problem: Option<Error>,
+    unavailable: Vec<String>,
+}
+
+impl Health {
+    /// Whether it runs, and its database takes its reads and writes. A broker's outage does not count: the outbox is
+    /// there to absorb it.
+    pub fn is_ready(&self) -> bool {
+        self.problem.is_none()
+    }
+
+    /// Why it is not ready.
+    pub fn problem(&self) -> Option<&Error> {
+        self.problem.as_ref()
+    }
+
+    /// The subscribers that are paused because their destination is down.
+    pub fn unavailable(&self) -> &[String] {
+        &self.unavailable
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.problem {
+            Some(problem) => write!(f, "not ready: {problem}"),
+            None if self.unavailable.is_empty() => f.write_str("ready"),
+            None => write!(f, "ready; unavailable: {}", self.unavailable.join(", ")),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The task that watches the database, moves new messages into lanes, and tells workers when theirs are due.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    batch_limit::BatchLimit,
+    crew::Crew,
+    health::{Activity, HealthBoard},
+    lifecycle::Lifecycle,
+    operations::{Operation, Operations},
+};
+use crate::{
+    Error, ErrorKind,
+    store::{Priority, RouteRequest, Routed, Routing, Wakeup},
+};
+
+/// After any sign of work the relay polls again this soon, then half as often each time, down to the poll interval.
+/// That finds the commits which no notification announced.
+const FIRST_POLL: Duration = Duration::from_millis(2);
+/// Under steady traffic the router lets messages gather, since a route costs much the same for one as for fifty.
+const GATHER_FROM: usize = 4;
+const GATHER_EACH: Duration = Duration::from_micros(250);
+const GATHER_MOST: Duration = Duration::from_millis(10);
+/// The first batch is small, so that the workers' pace is known by the second.
+const FIRST_BATCH: usize = 128;
+/// Workers get at least this long to catch up, since a claim may have to open a connection.
+const LEAST_TO_CATCH_UP: Duration = Duration::from_millis(20);
+/// One huge row can take longer to move than an operation may, so each timeout doubles the next route's time limit.
+const MOST_DOUBLINGS: u32 = 4;
+/// A producer can invent any number of names.
+const MOST_NAMES_TO_WARN_OF: usize = 1000;
+
+pub struct Router {
+    pub store: Arc<dyn Routing>,
+    pub crew: Crew,
+    pub operations: Operations,
+    pub lifecycle: Lifecycle,
+    pub health: Arc<HealthBoard>,
+    pub wakeup: Arc<Wakeup>,
+    pub caught_up: Arc<Notify>,
+    pub poll_interval: Duration,
+    pub batch_size: usize,
+}
+
+/// What the router has learned from its last steps.
+struct Rhythm {
+    /// How long to wait for the next poll.
+    pause: Duration,
+    polled_at: Instant,
+    batch_limit: BatchLimit,
+    timeouts: u32,
+    has_routed: bool,
+    warned_of: HashSet<String>,
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Route {
+        expects_commit: bool,
+    },
+    Poll,
+    /// Until a wake-up, the next poll, or something that is known to fall due after this long.
+    Wait {
+        due_in: Duration,
+    },
+}
+
+impl Step {
+    const ROUTE: Self = Self::Route { expects_commit: false };
+    const WAIT: Self = Self::Wait { due_in: Duration::MAX };
+}
+
+impl Router {
+    pub async fn run(mut self) {
+        let mut rhythm = Rhythm {
+            pause: FIRST_POLL,
+            polled_at: Instant::now(),
+            batch_limit: BatchLimit::default(),
+            timeouts: 0,
+            has_routed: false,
+            warned_of: HashSet::new(),
+        };
+        let (mut step, mut failures) = (Step::Poll, 0);
+        while !self.lifecycle.stop.is_cancelled() {
+            self.follow_roster();
+            let outcome = match step {
+                Step::Wait { due_in } => {
+                    step = self.wait(&mut rhythm, due_in).await;
+                    continue;
+                }
+                // However much there is to route, it must poll now and then, since retries fall due too.
+                Step::Route { expects_commit } if rhythm.polled_at.elapsed() < self.poll_interval => {
+                    self.route(&mut rhythm, expects_commit).await
+                }
+                Step::Route { .. } | Step::Poll => self.poll(&mut rhythm).await,
+            };
+            self.health.report(Activity::Routing, outcome.as_ref().err());
+            failures = if outcome.is_ok() { 0 } else { failures + 1 };
+            step = outcome.unwrap_or(Step::Poll);
+            if failures > 0 {
+                self.lifecycle.stop.run_until_cancelled(sleep(self.operations.pause_after(failures))).await;
+            }
+        }
+    }
+
+    fn follow_roster(&mut self) {
+        for worker in self.crew.follow_roster() {
+            self.lifecycle.spawn(worker.keep_claiming());
+        }
+    }
+
+    async fn poll(&mut self, rhythm: &mut Rhythm) -> Result<Step, Error> {
+        let workers = self.crew.active();
+        let names: Vec<_> = workers.iter().map(|worker| worker.subscriber.name.clone()).collect();
+        let outlook = self.operations.run(Operation::Poll, self.store.poll_due(&names, self.poll_interval)).await?;
+        rhythm.polled_at = Instant::now();
+        self.follow_roster();
+        let mut due_in = outlook.route.unwrap_or(Duration::MAX);
+        for (worker, lanes) in workers.iter().zip(outlook.lanes) {
+            for priority in Priority::ALL {
+                match lanes[priority] {
+                    Some(Duration::ZERO) => worker.lanes_due(priority),
+                    Some(later) => due_in = due_in.min(later),
+                    None => {}
+                }
+            }
+        }
+        if due_in.is_zero() { self.route(rhythm, false).await } else { Ok(Step::Wait { due_in }) }
+    }
+
+    async fn route(&mut self, rhythm: &mut Rhythm, expects_commit: bool) -> Result<Step, Error> {
+        let offers = self.crew.workers().filter_map(|worker| Some((worker.subscriber.name.clone(), worker.offer()?)));
+        let batch_size = if rhythm.has_routed { self.batch_size } else { self.batch_size.min(FIRST_BATCH) };
+        let time_limit = self.operations.timing.operation * (1 << rhythm.timeouts.min(MOST_DOUBLINGS));
+        let most_messages = rhythm.batch_limit.of(batch_size);
+        let request = RouteRequest { most_messages, offers: offers.collect(), expects_commit, time_limit };
+        let sent = Instant::now();
+        let outcome = self.operations.run_within(time_limit, Operation::Route, self.store.route(request)).await;
+        let has_timed_out = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Timeout);
+        rhythm.timeouts = if has_timed_out { rhythm.timeouts + 1 } else { 0 };
+        if outcome.is_ok() && self.operations.is_timely(sent) {
+            rhythm.batch_limit.grow();
+        } else {
+            rhythm.batch_limit.shrink();
+        }
+        let Some(Routed { count, more, mut claims, unclaimed, untaken }) = outcome? else {
+            // Another relay is routing. Polling finds whatever it leaves.
+            rhythm.pause = rhythm.pause.clamp(2 * FIRST_POLL, 25 * FIRST_POLL);
+            return Ok(Step::WAIT);
+        };
+        rhythm.warn_of(untaken);
+        rhythm.pause = 2 * FIRST_POLL;
+        rhythm.has_routed |= count > 0;
+        self.follow_roster();
+        for worker in self.crew.workers() {
+            let name = &worker.subscriber.name;
+            worker.accept(claims.extract_if(.., |claim| claim.lane.id.subscriber == *name).collect(), sent);
+            if unclaimed.contains(name) {
+                worker.lanes_due(Priority::Fresh);
+            }
+        }
+        if more {
+            self.let_workers_catch_up(LEAST_TO_CATCH_UP.max(2 * sent.elapsed())).await;
+        } else if count >= GATHER_FROM {
+            self.lifecycle.stop.run_until_cancelled(sleep((GATHER_EACH * count as u32).min(GATHER_MOST))).await;
+        } else {
+            return Ok(Step::WAIT);
+        }
+        Ok(Step::ROUTE)
+    }
+
+    /// Lanes that are leased as they are routed cost half as much, so fast workers get a moment to make room.
+    async fn let_workers_catch_up(&self, limit: Duration) {
+        let caught_up = async {
+            while self.crew.workers().any(|worker| worker.is_catching_up()) {
+                self.caught_up.notified().await;
+            }
+        };
+        self.lifecycle.stop.run_until_cancelled(timeout(limit, caught_up)).await;
+    }
+
+    async fn wait(&self, rhythm: &mut Rhythm, due_in: Duration) -> Step {
+        let pause = rhythm.pause.min(self.poll_interval);
+        tokio::select! {
+            biased;
+            () = self.wakeup.committed.notified() => Step::ROUTE,
+            () = self.wakeup.committing.notified() => Step::Route { expects_commit: true },
+            () = self.wakeup.poll_soon.notified(), if pause > FIRST_POLL => {
+                rhythm.pause = FIRST_POLL;
+                Step::Wait { due_in }
+            }
+            () = sleep(pause.min(due_in)) => {
+                rhythm.pause = pause * 2;
+                Step::Poll
+            }
+            () = self.crew.roster_changed() => Step::Poll,
+            () = self.lifecycle.stop.cancelled() => Step::Poll,
+        }
+    }
+}
+
+impl Rhythm {
+    fn warn_of(&mut self, untaken: impl IntoIterator<Item = String>) {
+        for event in untaken {
+            if self.warned_of.len() < MOST_NAMES_TO_WARN_OF && self.warned_of.insert(event.clone()) {
+                tracing::warn!(name: "outbox.waiting", event, "outbox.waiting: nobody takes this event; it waits for a handler or, if it has a topic, a publisher");
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! What the turns of one subscriber in one relay have in common: its settings, and its limits.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, Semaphore, SemaphorePermit},
+    time::Instant,
+};
+use uuid::Uuid;
+
+use super::{
+    breaker::{Breaker, Change},
+    health::HealthBoard,
+    scheduler::Admission,
+    settings::Settings,
+    transaction_slots::TransactionSlots,
+};
+use crate::{
+    store::{CENTURY, LaneNumber, Priority},
+    telemetry::metrics::SubscriberMetrics,
+};
+
+/// How many bytes of large bodies a subscriber's turns hold at once.
+const MOST_BODY_BYTES: u32 = 64 << 20;
+
+pub struct Subscriber {
+    pub name: Arc<str>,
+    pub settings: Settings,
+    pub metrics: SubscriberMetrics,
+    pub transactions: TransactionSlots,
+    /// Notified when its worker should think again about what to claim or to give back.
+    pub changed: Notify,
+    is_active: AtomicBool,
+    breaker: Mutex<Breaker>,
+    /// When the rate limit next lets a message start.
+    next_start: Mutex<Instant>,
+    body_bytes: Semaphore,
+    health: Arc<HealthBoard>,
+}
+
+impl Subscriber {
+    pub fn new(name: &str, settings: Settings, transactions: TransactionSlots, health: Arc<HealthBoard>) -> Self {
+        Self {
+            name: name.into(),
+            settings,
+            metrics: SubscriberMetrics::new(name),
+            transactions,
+            changed: Notify::new(),
+            is_active: AtomicBool::new(false),
+            breaker: Mutex::default(),
+            next_start: Mutex::new(Instant::now()),
+            body_bytes: Semaphore::new(MOST_BODY_BYTES as usize),
+            health,
+        }
+    }
+
+    pub fn set_active(&self, is_active: bool) {
+        self.is_active.store(is_active, Relaxed);
+        if !is_active && self.breaker.lock().success() == Change::Resumed {
+            // This relay no longer probes the destination, so it cannot say that it is still down.
+            self.health.report_outage(&self.name, None);
+        }
+        self.changed.notify_one();
+    }
+
+    pub fn admission(&self) -> Admission {
+        if !self.is_active.load(Relaxed) {
+            return Admission::Closed;
+        }
+        self.breaker.lock().next_probe().map_or(Admission::Open, Admission::Probing)
+    }
+
+    fn wait_after_probes(&self, probes: u32) -> Duration {
+        self.settings.retry.stall(Uuid::now_v7(), probes)
+    }
+
+    pub fn probe_started(&self, priority: Priority) {
+        self.breaker.lock().probe_started(priority, Instant::now(), |probes| self.wait_after_probes(probes));
+    }
+
+    pub fn saw_success(&self) {
+        let mut breaker = self.breaker.lock();
+        if breaker.success() == Change::Resumed {
+            tracing::info!(name: "outbox.resumed", subscriber = &*self.name, "outbox.resumed: the destination is back");
+            self.health.report_outage(&self.name, None);
+            self.changed.notify_one();
+        }
+    }
+
+    pub fn saw_unavailable(&self, lane: LaneNumber, priority: Priority, error: &str) {
+        let mut breaker = self.breaker.lock();
+        let change = breaker.unavailable(lane, priority, Instant::now(), |probes| self.wait_after_probes(probes));
+        if change == Change::Paused {
+            tracing::warn!(name: "outbox.paused", subscriber = &*self.name, error, "outbox.paused: the destination is down; pausing and probing");
+            self.changed.notify_one();
+        }
+        if breaker.next_probe().is_some() {
+            self.health.report_outage(&self.name, Some(error.into()));
+        }
+    }
+
+    /// Reserves the time at which the rate limit lets the next message start, if there is a limit. `relays` share it.
+    pub fn reserve_start(&self, relays: u32) -> Option<Instant> {
+        let spacing = self.settings.spacing?;
+        let mut next_start = self.next_start.lock();
+        let start = (*next_start).max(Instant::now());
+        *next_start = start + spacing.saturating_mul(relays).min(CENTURY / 100);
+        Some(start)
+    }
+
+    /// Waits until there is room in memory for this many bytes of bodies.
+    pub async fn reserve_body_bytes(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        // A size may be overestimated, and one body must not keep out all others.
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(MOST_BODY_BYTES / 4);
+        self.body_bytes.acquire_many(bytes).await.ok()
+    }
+}

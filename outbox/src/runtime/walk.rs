@@ -1,0 +1,446 @@
+//! The walk along a leased lane: which message is next, who must run it, and what its outcome changes.
+//!
+//! It does no I/O and reads no clock. A turn asks for the [`next`](Walk::next) delivery, calls its handlers, and
+//! [concludes](Walk::conclude) it, until the walk or the turn ends.
+//!
+//! # Invariants
+//!
+//! - The front of the queue is the only message that may have been started, and [`Walk::progress`] is its progress.
+//! - The head passes a message only when each handler that it is owed to has finished it, is named in its dead letter,
+//!   or has it set aside. All of that is written together.
+//! - Once a message is set aside for a handler, so are the later ones, until the handler has caught up.
+
+use std::{collections::VecDeque, time::Duration};
+
+use super::{
+    assignment::{Assignment, Owed, Runner, Task},
+    retry::{HandlerFailure, RetryPolicy, Verdict},
+};
+use crate::{
+    status::LaneState,
+    store::{
+        Agenda, CatchingUp, Claim, DeadLetterRow, Draft, Lane, Position, Progress, Release, SetAside, Settlement,
+        StallReason, Stored, Token, Wait, Work, fitting,
+    },
+};
+
+pub struct Walk<'a, H> {
+    assignment: &'a Assignment<H>,
+    retry: RetryPolicy,
+    /// The lane as it was claimed.
+    lane: Lane,
+    token: Token,
+    purpose: Purpose,
+    queue: VecDeque<Stored>,
+    /// Whether the queue reaches the end of what the walk's purpose has.
+    is_complete: bool,
+    /// What is not yet written.
+    work: Work,
+    step: u64,
+    /// Set when a dead letter holds the lane.
+    held: Option<StallReason>,
+    /// How many messages it has concluded or skipped.
+    pub passed: usize,
+}
+
+enum Purpose {
+    Pending {
+        barrier: Option<Position>,
+    },
+    CatchUp,
+    /// One dead letter for each message in the queue.
+    Replay(VecDeque<DeadLetterRow>),
+}
+
+/// A message, and the handlers that have yet to run it.
+pub struct Delivery<'a, H> {
+    pub stored: Stored,
+    pub tasks: Vec<&'a Task<H>>,
+    /// The other handlers that it is owed to.
+    passed_over: Vec<&'a Task<H>>,
+}
+
+/// How a walk ends: how long the lane then waits, and why.
+#[derive(Debug, PartialEq)]
+pub struct End {
+    pub wait: Wait,
+    pub stall: Option<Box<StallReason>>,
+}
+
+impl End {
+    /// The turn stops early, and the lane can be claimed again at once.
+    pub const YIELD: Self = Self { wait: Wait::For(Duration::ZERO), stall: None };
+}
+
+impl<'a, H> Walk<'a, H> {
+    pub fn new(claim: Claim, assignment: &'a Assignment<H>, retry: RetryPolicy) -> Self {
+        let Claim { lane, token, agenda, .. } = claim;
+        let mut work = Work { head: lane.head, progress: lane.progress.clone(), ..Work::default() };
+        let mut held = None;
+        let (purpose, queue, is_complete) = match agenda {
+            Agenda::Pending { messages, barrier } => {
+                (Purpose::Pending { barrier }, messages.items, messages.is_complete)
+            }
+            Agenda::CatchUp(messages) => (Purpose::CatchUp, messages.items, messages.is_complete),
+            Agenda::Held(letter) => {
+                held = Some(letter.as_stall());
+                (Purpose::Pending { barrier: None }, Vec::new(), false)
+            }
+            Agenda::Replay(replays) => {
+                let (mut letters, mut messages) = (VecDeque::new(), Vec::new());
+                for replay in replays.items {
+                    match replay.message {
+                        Some(message) => {
+                            messages.push(message);
+                            letters.push_back(replay.letter);
+                        }
+                        None => work.dead_again.push(DeadLetterRow { replaying: false, ..replay.letter }),
+                    }
+                }
+                (Purpose::Replay(letters), messages, replays.is_complete)
+            }
+        };
+        Self {
+            assignment,
+            retry,
+            lane,
+            token,
+            purpose,
+            queue: queue.into(),
+            is_complete,
+            work,
+            step: 0,
+            held,
+            passed: 0,
+        }
+    }
+
+    /// The lane as it was claimed.
+    pub fn lane(&self) -> &Lane {
+        &self.lane
+    }
+
+    /// Makes a dead letter if the lane counts more pending messages than exist. Call it before the first `next`.
+    pub fn dead_letter_missing_messages(&mut self) -> Option<DeadLetterRow> {
+        if !matches!(self.purpose, Purpose::Pending { .. }) || !self.is_complete {
+            return None;
+        }
+        let is_ours = |stored: &&Stored| self.assignment.was_routed_here(&stored.message, stored.position());
+        let found = self.queue.iter().filter(is_ours).count() as u64;
+        let missing = self.lane.pending.checked_sub(found).filter(|&missing| missing > 0)?;
+        // A gap in the range is the best guess at where the first one was.
+        let mut position = self.lane.head;
+        for stored in self.queue.iter().filter(is_ours) {
+            if stored.position() == position {
+                position = position.next();
+            }
+        }
+        let error = format!(
+            "{missing} of this key's messages at positions {} to {} are missing from the table of messages",
+            self.lane.head, self.lane.tail
+        );
+        let letter = DeadLetterRow {
+            position,
+            name: String::new(),
+            handler: String::new(),
+            error,
+            attempts: 0,
+            progress: Progress::default(),
+            replaying: false,
+        };
+        self.work.finished += missing;
+        if found == 0 {
+            self.move_head_to(self.lane.tail.next());
+        }
+        self.hold_behind(&letter);
+        self.work.dead.push(letter.clone());
+        Some(letter)
+    }
+
+    /// The next message that a handler must run. It stays the next one until it is concluded.
+    pub fn next(&mut self) -> Result<Delivery<'a, H>, End> {
+        loop {
+            if let Some(stall) = &self.held {
+                return Err(End { wait: Wait::ForOperator, stall: Some(Box::new(stall.clone())) });
+            }
+            let Some(stored) = self.queue.front().cloned() else { return Err(self.end_of_queue()) };
+            let position = stored.position();
+            if let Purpose::Pending { .. } = self.purpose {
+                self.move_head_to(position);
+            }
+            let owed = match self.assignment.owed(&stored.message, position) {
+                Owed::Tasks(tasks) => tasks,
+                Owed::Nothing => {
+                    self.pass(position);
+                    continue;
+                }
+                // The head has passed it, so it was not owed in any version.
+                Owed::UnknownVersion if matches!(self.purpose, Purpose::CatchUp) => Vec::new(),
+                Owed::UnknownVersion => {
+                    let name = stored.message.name();
+                    let error =
+                        format!("it takes other versions of {name}: add a handler or an upcast, or `ignore` it");
+                    return Err(self.block(&stored, error));
+                }
+            };
+            if matches!(self.purpose, Purpose::Pending { barrier: Some(barrier) } if position >= barrier) {
+                return Err(self.block(&stored, "a moved handler has earlier messages of this key to finish".into()));
+            }
+            let (mut tasks, mut passed_over) = (owed, Vec::new());
+            passed_over.extend(tasks.extract_if(.., |task| !self.must_run(task, position)));
+            let progress = self.progress();
+            tasks.retain(|task| !progress.has_ended(task.name()));
+            let has_failures = !progress.failed.is_empty();
+            let delivery = Delivery { stored, tasks, passed_over };
+            if has_failures || !delivery.tasks.is_empty() {
+                return Ok(delivery);
+            }
+            self.conclude(&delivery, Vec::new());
+        }
+    }
+
+    fn must_run(&self, task: &Task<H>, position: Position) -> bool {
+        let runner = task.runner(position);
+        let aside = self.work.progress.set_aside.iter().find(|aside| task.binding().is_covered_by(aside));
+        match self.purpose {
+            _ if matches!(runner, Runner::Forgiven) => false,
+            Purpose::Pending { .. } => aside.is_none() && !matches!(runner, Runner::Absent),
+            Purpose::CatchUp => aside.is_some_and(|aside| aside.from <= position && self.has_returned(aside)),
+            Purpose::Replay(_) => true,
+        }
+    }
+
+    fn has_returned(&self, aside: &SetAside) -> bool {
+        let subscribers = &self.assignment.roster.topology.subscribers;
+        subscribers.get(&*self.lane.id.subscriber).is_some_and(|subscriber| !subscriber.is_absent(aside))
+    }
+
+    fn end_of_queue(&mut self) -> End {
+        match self.purpose {
+            Purpose::Pending { .. } => End { wait: Wait::ForMessages, stall: None },
+            Purpose::CatchUp if self.is_complete => {
+                self.catch_up_to(self.lane.head);
+                End::YIELD
+            }
+            // The next claim finds out whether the lane is held, or has other work.
+            Purpose::CatchUp | Purpose::Replay(_) => End::YIELD,
+        }
+    }
+
+    /// The progress of the message at the front of the queue.
+    pub fn progress(&mut self) -> &mut Progress {
+        let position = self.queue.front().map(Stored::position).unwrap_or_default();
+        let lane_progress = &mut self.work.progress;
+        match &mut self.purpose {
+            Purpose::Pending { .. } => &mut lane_progress.head,
+            Purpose::Replay(letters) => letters.front_mut().map_or(&mut lane_progress.head, |next| &mut next.progress),
+            Purpose::CatchUp => {
+                lane_progress.catching_up.take_if(|started| started.position != position);
+                let start = || CatchingUp { position, progress: Progress::default() };
+                &mut lane_progress.catching_up.get_or_insert_with(start).progress
+            }
+        }
+    }
+
+    /// Ends the walk at a message that cannot be tried now, at no cost in attempts.
+    pub fn block(&mut self, stored: &Stored, error: String) -> End {
+        let progress = self.progress();
+        progress.stalls = progress.stalls.saturating_add(1);
+        let Progress { stalls, attempts, .. } = *progress;
+        let position = stored.position();
+        let stall = StallReason { state: LaneState::Blocked, position, handler: String::new(), attempts, error };
+        End { wait: Wait::For(self.retry.stall(stored.message.id, stalls)), stall: Some(Box::new(stall)) }
+    }
+
+    pub fn handler_succeeded(&mut self, task: &Task<H>, events: Vec<Draft>) {
+        self.work.events.extend(events);
+        self.progress().done.push(task.name().into());
+        self.note_caught_up(task);
+    }
+
+    /// Takes the message at the front out of what is set aside for a handler that has ended it. This cannot wait until
+    /// the message is passed, since the handler may be absent again by then.
+    fn note_caught_up(&mut self, task: &Task<H>) {
+        let (Purpose::CatchUp, Some(front)) = (&self.purpose, self.queue.front()) else { return };
+        for aside in self.work.progress.set_aside.iter_mut().filter(|aside| task.binding().is_covered_by(aside)) {
+            aside.from = aside.from.max(front.position().next());
+        }
+    }
+
+    /// Takes the failures of one round of a delivery's handlers. The walk goes on unless the verdict is to wait.
+    pub fn conclude(&mut self, delivery: &Delivery<'a, H>, failures: Vec<HandlerFailure>) -> Verdict {
+        let (id, position) = (delivery.stored.message.id, delivery.stored.position());
+        let retry = self.retry;
+        let verdict = retry.judge(id, position, self.progress(), failures);
+        if matches!(verdict, Verdict::Wait { .. }) {
+            return verdict;
+        }
+        let progress = std::mem::take(self.progress());
+        for task in delivery.passed_over.iter().filter(|task| progress.has_ended(task.name())) {
+            self.note_caught_up(task);
+        }
+        if let Purpose::Pending { .. } = self.purpose {
+            self.work.finished += 1;
+            for task in delivery.passed_over.iter().filter(|task| !progress.has_ended(task.name())) {
+                self.set_aside(task, position);
+            }
+        }
+        if let Verdict::Dead { handler, error, attempts, holds } = verdict.clone() {
+            // A replay must leave out the handlers that were passed over. They get the message in their own way.
+            let mut done = progress.done;
+            for name in delivery.passed_over.iter().map(|task| task.name()) {
+                if !done.iter().any(|done| done == name) && !progress.failed.contains_key(name) {
+                    done.push(name.into());
+                }
+            }
+            let name = delivery.stored.message.name.clone();
+            let progress = Progress { done, ..Progress::default() };
+            self.give_up(DeadLetterRow { position, name, handler, error, attempts, progress, replaying: false }, holds);
+        }
+        self.pass(position);
+        verdict
+    }
+
+    fn set_aside(&mut self, task: &Task<H>, position: Position) {
+        let set_aside = &mut self.work.progress.set_aside;
+        let is_covered = set_aside.iter().any(|aside| task.binding().is_covered_by(aside));
+        if !is_covered && matches!(task.runner(position), Runner::Absent) {
+            set_aside.push(task.binding().set_aside_from(position));
+        }
+    }
+
+    fn give_up(&mut self, letter: DeadLetterRow, holds: bool) {
+        let is_replay = matches!(self.purpose, Purpose::Replay(_));
+        if is_replay && !holds {
+            self.work.progress.held_by.remove(&letter.position);
+        } else if holds && !is_replay {
+            // A replay never starts to hold. If its key was not held, it has gone on already.
+            self.hold_behind(&letter);
+        }
+        match self.purpose {
+            Purpose::Pending { .. } => self.work.dead.push(letter),
+            Purpose::CatchUp => self.work.dead_catching_up.push(letter),
+            Purpose::Replay(_) => self.work.dead_again.push(letter),
+        }
+    }
+
+    fn hold_behind(&mut self, letter: &DeadLetterRow) {
+        let topology = &self.assignment.roster.topology;
+        // It is listed even while its handlers are absent, so that it holds the lane when they return.
+        if topology.subscribers.get(&*self.lane.id.subscriber).is_some_and(|subscriber| subscriber.holds) {
+            self.work.progress.held_by.insert(letter.position);
+        }
+        if topology.holder(&self.lane, std::slice::from_ref(letter)).is_some() {
+            self.held = Some(letter.as_stall());
+        }
+    }
+
+    /// Moves past the message at the front of the queue.
+    fn pass(&mut self, position: Position) {
+        self.queue.pop_front();
+        self.passed += 1;
+        let is_last = self.queue.is_empty() && self.is_complete;
+        match &mut self.purpose {
+            Purpose::Pending { .. } => self.move_head_to(if is_last { self.lane.tail } else { position }.next()),
+            Purpose::CatchUp => self.catch_up_to(position.next()),
+            Purpose::Replay(letters) => {
+                letters.pop_front();
+                if self.work.dead_again.iter().all(|letter| letter.position != position) {
+                    self.work.replayed.push(position);
+                    self.work.progress.held_by.remove(&position);
+                }
+            }
+        }
+    }
+
+    fn move_head_to(&mut self, head: Position) {
+        if head != self.work.head {
+            self.work.head = head;
+            self.work.progress.head = Progress::default();
+        }
+    }
+
+    /// Notes that the handlers that have returned are owed nothing before `position`.
+    fn catch_up_to(&mut self, position: Position) {
+        let mut set_aside = std::mem::take(&mut self.work.progress.set_aside);
+        for aside in set_aside.iter_mut().filter(|aside| self.has_returned(aside)) {
+            aside.from = aside.from.max(position);
+        }
+        set_aside.retain(|aside| aside.from < self.lane.head);
+        self.work.progress.set_aside = set_aside;
+        self.work.progress.catching_up = None;
+    }
+
+    /// The last position of the queued messages whose bodies fit in `most_bytes`, and how many bytes they have.
+    pub fn bodies_to_load(&self, most_bytes: usize) -> (Position, usize) {
+        // Replayed messages need not be neighbours, and the ones between them would be read too.
+        let most_messages = if matches!(self.purpose, Purpose::Replay(_)) { 1 } else { usize::MAX };
+        let count = fitting(self.queue.iter().take(most_messages).map(|stored| stored.size), most_bytes);
+        let chosen = || self.queue.iter().take(count);
+        (chosen().map(Stored::position).max().unwrap_or_default(), chosen().map(|stored| stored.size).sum())
+    }
+
+    /// Puts messages that were read again, with their bodies, in the places of those that had none.
+    pub fn fill_in(&mut self, loaded: Vec<Stored>) {
+        for (queued, loaded) in self.queue.iter_mut().zip(loaded) {
+            if (queued.location, queued.message.id) == (loaded.location, loaded.message.id) {
+                *queued = loaded;
+            }
+        }
+    }
+
+    /// How many events handlers have returned since the last write.
+    pub fn unwritten_events(&self) -> usize {
+        self.work.events.len()
+    }
+
+    /// The work so far, to be recorded while the lease is kept.
+    pub fn checkpoint(&mut self) -> Settlement {
+        self.settlement(None)
+    }
+
+    /// Takes back a checkpoint that could not be recorded. The final settlement submits its work again, under the same
+    /// step, so that the work is not applied twice if the checkpoint did go through.
+    pub fn put_back(&mut self, checkpoint: Settlement) {
+        self.step = checkpoint.step - 1;
+        self.work = checkpoint.work.unwrap_or_default();
+        self.work.dead_again.retain(|letter| !letter.replaying);
+    }
+
+    pub fn finish(mut self, end: End) -> Settlement {
+        let replays_remain = matches!(self.purpose, Purpose::Replay(_)) && !(self.queue.is_empty() && self.is_complete);
+        self.settlement(Some(Release {
+            wait: end.wait,
+            stall: end.stall.map(|stall| *stall),
+            dead_letter_epoch: self.lane.dead_letter_epoch,
+            replays_remain,
+            wake_epoch: self.assignment.wake_epoch,
+        }))
+    }
+
+    fn settlement(&mut self, release: Option<Release>) -> Settlement {
+        self.step += 1;
+        let rest = Work { head: self.work.head, progress: self.work.progress.clone(), ..Work::default() };
+        let mut work = std::mem::replace(&mut self.work, rest);
+        if let Purpose::Replay(letters) = &self.purpose {
+            // A replay keeps its progress in its dead letter.
+            work.dead_again.extend(letters.front().cloned());
+        }
+        Settlement { id: self.lane.id.clone(), token: self.token, step: self.step, work: Some(work), release }
+    }
+}
+
+/// The settlement that releases a lane without running it.
+pub fn give_back(lane: &Lane, token: Token) -> Settlement {
+    let release = Release {
+        wait: Wait::For(Duration::ZERO),
+        stall: None,
+        dead_letter_epoch: lane.dead_letter_epoch,
+        replays_remain: lane.dead_letter_epoch > 0,
+        wake_epoch: Default::default(),
+    };
+    Settlement { id: lane.id.clone(), token, step: 1, work: None, release: Some(release) }
+}
+
+#[cfg(test)]
+mod tests;

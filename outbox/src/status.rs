@@ -1,0 +1,164 @@
+//! How an outbox is doing, as `Outbox::status` and the `outbox` command report it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize, Serializer};
+
+/// How the whole outbox is doing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Every subscriber that has registered and is not retired, by name.
+    pub subscribers: Vec<SubscriberStatus>,
+    /// Messages that are due, and that no relay has routed yet.
+    pub unrouted: u64,
+    /// How long the oldest of those has been due.
+    #[serde(rename = "oldest_unrouted_age_seconds", serialize_with = "seconds")]
+    pub oldest_unrouted_age: Option<Duration>,
+    /// Messages that are not due yet.
+    pub delayed: u64,
+    /// Messages that nobody takes, and those that wait behind them.
+    pub waiting: u64,
+    /// Live relays.
+    pub relays: u64,
+    /// What live relays are failing to do, and why. Each line names its relay.
+    pub problems: Vec<String>,
+}
+
+/// How one subscriber is doing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SubscriberStatus {
+    /// Its name.
+    pub name: String,
+    /// Its current handlers.
+    pub handlers: Vec<String>,
+    /// Handlers that its current version lacks. What they are owed is set aside until they return or are retired.
+    pub absent: Vec<String>,
+    /// Whether an operator has paused it.
+    pub paused: bool,
+    /// The last error, while a relay has paused it because its destination is down.
+    pub unavailable: Option<String>,
+    /// Messages that it still owes, replays included.
+    pub pending: u64,
+    /// How long the oldest of those has been due.
+    #[serde(rename = "oldest_pending_age_seconds", serialize_with = "seconds")]
+    pub oldest_pending_age: Option<Duration>,
+    /// Lanes that wait for a retry.
+    pub retrying: u64,
+    /// Lanes that are held by a dead letter, or for want of a handler.
+    pub held: u64,
+    /// Its dead letters.
+    pub dead: u64,
+    /// Live relays that run it.
+    pub relays: u64,
+}
+
+impl Status {
+    /// One subscriber's status.
+    pub fn subscriber(&self, name: &str) -> Option<&SubscriberStatus> {
+        self.subscribers.iter().find(|subscriber| subscriber.name == name)
+    }
+
+    /// What the counts do not show, as sentences for an operator: outages, absent handlers and relays' problems.
+    pub fn notices(&self) -> Vec<String> {
+        let mut notices = Vec::new();
+        for SubscriberStatus { name, unavailable, absent, .. } in &self.subscribers {
+            notices.extend(
+                unavailable.iter().map(|cause| format!("{name} is paused, since its destination is down: {cause}")),
+            );
+            notices.extend(absent.iter().map(|handler| {
+                format!(
+                    "{name}/{handler} is absent, so its messages are set aside: deploy it again, or run \
+                     `outbox subscribers retire {name}/{handler}`"
+                )
+            }));
+        }
+        notices.extend(self.problems.iter().cloned());
+        notices
+    }
+
+    /// Messages still owed, over all subscribers.
+    pub fn pending(&self) -> u64 {
+        self.subscribers.iter().map(|subscriber| subscriber.pending).sum()
+    }
+
+    /// Messages that are pending or unrouted.
+    pub fn backlog(&self) -> u64 {
+        self.pending() + self.unrouted
+    }
+
+    /// Dead letters, over all subscribers.
+    pub fn dead(&self) -> u64 {
+        self.subscribers.iter().map(|subscriber| subscriber.dead).sum()
+    }
+
+    /// The age of the oldest message that is unrouted or pending.
+    pub fn lag(&self) -> Duration {
+        let pending = self.subscribers.iter().filter_map(|subscriber| subscriber.oldest_pending_age);
+        pending.chain(self.oldest_unrouted_age).max().unwrap_or_default()
+    }
+}
+
+impl SubscriberStatus {
+    /// Whether it is being delivered to.
+    pub fn state(&self) -> SubscriberState {
+        match self {
+            Self { paused: true, .. } => SubscriberState::Paused,
+            Self { relays: 0, .. } => SubscriberState::Stopped,
+            Self { unavailable: Some(_), .. } => SubscriberState::Unavailable,
+            _ => SubscriberState::Running,
+        }
+    }
+}
+
+/// Whether a subscriber is being delivered to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SubscriberState {
+    /// A live relay runs it.
+    Running,
+    /// An operator has paused it.
+    Paused,
+    /// No live relay runs it.
+    Stopped,
+    /// Its destination is down, so relays only probe it. [`SubscriberStatus::unavailable`] has the cause.
+    Unavailable,
+}
+
+impl std::fmt::Display for SubscriberState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Why a lane is not moving.
+// The numbers and the names are part of the stored format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LaneState {
+    /// Its message failed, and will be tried again.
+    Retrying = 1,
+    /// It waits until its dead letter is replayed or discarded.
+    Held = 2,
+    /// It waits for a relay that has the handler, or the version, that its message needs.
+    Blocked = 3,
+    /// A handler has been running for a third of the lease or longer.
+    Slow = 4,
+    /// Its transactional handler has been waiting for a connection for a third of the lease or longer.
+    Queued = 5,
+    /// Its handlers ran, but the database would not record their outcome. They will run again.
+    Unrecorded = 6,
+}
+
+impl std::fmt::Display for LaneState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[doc(hidden)]
+pub fn seconds<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    duration.map(|duration| duration.as_secs_f64()).serialize(serializer)
+}

@@ -1,0 +1,108 @@
+//! A leased lane, and the decision of what its turn is for.
+
+use std::sync::Arc;
+
+use super::{
+    lane::Lane,
+    numbers::{Position, Priority, Token},
+    progress::{DeadLetterRow, split_handlers},
+    roster::Roster,
+    stored::Stored,
+    topology::Topology,
+};
+
+/// How much of a subscriber's work a relay can start soon.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Capacity {
+    pub lanes: usize,
+    pub messages: usize,
+    pub per_lane: usize,
+}
+
+/// A leased lane with all that its turn will go by. A store reads all of it in the transaction that takes the lease,
+/// so none of it can come from a stale copy of the database.
+#[derive(Debug)]
+pub struct Claim {
+    pub lane: Lane,
+    pub token: Token,
+    pub priority: Priority,
+    pub roster: Arc<Roster>,
+    pub agenda: Agenda,
+}
+
+/// What one turn is for. Where a lane has several kinds of work, the first of these comes first.
+#[derive(Debug)]
+pub enum Agenda {
+    /// The first dead letters that an operator has replayed.
+    Replay(Page<Replay>),
+    /// This dead letter holds the lane, so the turn only parks it.
+    Held(DeadLetterRow),
+    /// The key's first messages from those that are set aside for handlers that have returned.
+    CatchUp(Page<Stored>),
+    /// The key's first messages from the lane's head on.
+    Pending {
+        messages: Page<Stored>,
+        /// Messages from this position on must wait for the subscriber that one of their handlers moved from.
+        barrier: Option<Position>,
+    },
+}
+
+#[derive(Debug)]
+pub struct Replay {
+    pub letter: DeadLetterRow,
+    /// `None` if someone has deleted the message's row.
+    pub message: Option<Stored>,
+}
+
+/// The start of a list.
+#[derive(Debug, Clone)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Whether it is the whole list.
+    pub is_complete: bool,
+}
+
+impl<T> Page<T> {
+    /// What a read of up to `limit` rows gave.
+    pub fn of(items: Vec<T>, limit: usize) -> Self {
+        Self { is_complete: items.len() < limit, items }
+    }
+
+    pub fn truncate(&mut self, length: usize) {
+        self.is_complete &= self.items.len() <= length;
+        self.items.truncate(length);
+    }
+}
+
+impl Claim {
+    /// How many messages it holds, counting at least one.
+    pub fn size(&self) -> usize {
+        let count = match &self.agenda {
+            Agenda::Replay(replays) => replays.items.len(),
+            Agenda::Held(_) => 0,
+            Agenda::CatchUp(messages) | Agenda::Pending { messages, .. } => messages.items.len(),
+        };
+        count.max(1)
+    }
+}
+
+impl Topology {
+    /// Of the dead letters that a lane lists as holding it, the first that does so now. One whose handlers are all
+    /// absent holds nothing until they return.
+    pub fn holder<'a>(&self, lane: &Lane, letters: &'a [DeadLetterRow]) -> Option<&'a DeadLetterRow> {
+        let subscriber = &*lane.id.subscriber;
+        if !self.subscribers.get(subscriber)?.holds {
+            return None;
+        }
+        letters.iter().find(|letter| {
+            letter.handler.is_empty() || split_handlers(&letter.handler).any(|name| self.serves(subscriber, name))
+        })
+    }
+
+    /// The first position that is set aside for a handler that is no longer absent.
+    pub fn catch_up_from(&self, lane: &Lane) -> Option<Position> {
+        let subscriber = self.subscribers.get(&*lane.id.subscriber)?;
+        let returned = lane.progress.set_aside.iter().filter(|aside| !subscriber.is_absent(aside));
+        returned.map(|aside| aside.from).min()
+    }
+}
