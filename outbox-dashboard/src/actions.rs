@@ -1,67 +1,18 @@
-//! The buttons. What is destructive, or touches many, says how many and asks first.
+//! What the buttons do. What is destructive, or touches many, says how many and asks first.
 
 use axum::{
     extract::{Query, State},
     response::{IntoResponse, Redirect, Response},
 };
-use maud::{Markup, html};
-use serde::{Deserialize, Serialize};
+use maud::html;
 
 use crate::{
-    App,
+    app::App,
+    buttons::{Action, Chosen, Words},
     layout::{Done, Layout},
     selection::Selection,
     widgets::number,
 };
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Action {
-    Replay,
-    Discard,
-    DiscardWaiting,
-    Retry,
-    Pause,
-    Resume,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Chosen {
-    action: Action,
-}
-
-impl Action {
-    /// Its label, what is said afterwards, and the page that it returns to.
-    fn words(self) -> [&'static str; 3] {
-        match self {
-            Self::Replay => ["Replay", "Replayed", "dead-letters"],
-            Self::Discard => ["Discard", "Discarded", "dead-letters"],
-            Self::DiscardWaiting => ["Discard", "Discarded", "waiting"],
-            Self::Retry => ["Retry now", "Lanes retried", "lanes"],
-            Self::Pause => ["Pause", "Subscribers paused", "overview"],
-            Self::Resume => ["Resume", "Subscribers resumed", "overview"],
-        }
-    }
-
-    pub fn past(self) -> &'static str {
-        self.words()[1]
-    }
-
-    fn destroys(self) -> bool {
-        matches!(self, Self::Discard | Self::DiscardWaiting)
-    }
-
-    pub fn button(self, selection: &Selection) -> Markup {
-        if !self.destroys() && (!matches!(self, Self::Replay) || selection.id.is_some()) {
-            return self.form(selection);
-        }
-        html! { a.button.danger[self.destroys()] href=(selection.link("confirm", Chosen { action: self })) { (self.words()[0]) "…" } }
-    }
-
-    fn form(self, selection: &Selection) -> Markup {
-        html! { form method="post" action=(selection.link("act", Chosen { action: self })) { button.danger[self.destroys()] { (self.words()[0]) } } }
-    }
-}
 
 pub async fn confirm(
     layout: Layout,
@@ -69,7 +20,7 @@ pub async fn confirm(
     Query(Chosen { action }): Query<Chosen>,
     Query(selection): Query<Selection>,
 ) -> Response {
-    let [label, _, back] = action.words();
+    let Words { label, page: back, .. } = action.words();
     let content = async {
         let filter = app.admin.as_of_now(selection.filter()).await?;
         let selection = selection.limited_as(&filter);
@@ -106,8 +57,8 @@ pub async fn act(
     };
     match outcome {
         Ok(count) => {
-            Redirect::to(&Selection::default().link(action.words()[2], Done { did: action, count })).into_response()
+            Redirect::to(&Selection::default().link(action.words().page, Done { did: action, count })).into_response()
         }
-        Err(error) => layout.page(action.words()[0], async { Err(error) }).await,
+        Err(error) => layout.page(action.words().label, async { Err(error) }).await,
     }
 }

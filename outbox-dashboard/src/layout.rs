@@ -8,7 +8,7 @@ use axum::{
 use maud::{DOCTYPE, Markup, html};
 use outbox::Error;
 
-use crate::{actions::Action, widgets::number};
+use crate::{buttons::Action, widgets::number};
 
 const PAGES: [(&str, &str); 5] = [
     ("overview", "Overview"),
@@ -76,7 +76,7 @@ impl Layout {
                     }
                     main {
                         h1 { (title) }
-                        @if let Some(Done { did, count }) = self.done { p.notice role="status" { (did.past()) ": " (number(count)) } }
+                        @if let Some(Done { did, count }) = self.done { p.notice role="status" { (did.words().past) ": " (number(count)) } }
                         (content)
                     }
                 }

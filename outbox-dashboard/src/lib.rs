@@ -1,4 +1,4 @@
-//! A dashboard for an [`outbox`]: what is stuck and why, and buttons to mend it.
+//! A dashboard for an [`outbox`]: what is stuck and why, and buttons to fix it.
 //!
 //! It shows payloads and can discard messages, and has no login of its own. Mount it behind your authentication, or
 //! on a loopback address behind [`loopback_only`]. It fetches nothing from elsewhere, and refuses actions that a page
@@ -13,6 +13,8 @@
 //! ```
 
 mod actions;
+mod app;
+mod buttons;
 mod chart;
 mod guard;
 mod history;
@@ -29,11 +31,7 @@ use axum::{
 };
 use outbox_sqlx::admin::Admin;
 
-#[derive(Clone)]
-struct App {
-    admin: Admin,
-    history: history::History,
-}
+use crate::app::App;
 
 /// The dashboard of an `outbox_sqlx::Outbox`, to nest under any path. Its charts start at its first visit.
 pub fn router<S: Clone + Send + Sync + 'static>(outbox: impl Into<Admin>) -> Router<S> {

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 pub use inventory;
 
 #[cfg(feature = "schemars")]
-pub use crate::catalog::probe;
+pub use crate::catalog::schema_lookup;
 use crate::{Context, Emit, Event, Events, Failure, Json, State};
 pub use crate::{
     context::{States, TypeTag},
@@ -144,8 +144,8 @@ pub fn key<const PARTS: usize>(parts: [String; PARTS]) -> Option<String> {
 macro_rules! __shape {
     ($event:ty) => {
         || {
-            use $crate::__private::probe::*;
-            (&Probe::<$event>::NEW).shape()
+            use $crate::__private::schema_lookup::*;
+            (&SchemaLookup::<$event>::NEW).shape()
         }
     };
 }

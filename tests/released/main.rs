@@ -1,4 +1,4 @@
-//! A service on the release that wrote format 1. `scripts/released` builds it against that release's commit.
+//! A service on the release that wrote format 1. `scripts/released` builds it against that release's crates.
 //!
 //! Its events and handlers have the names of those in `tests/src/handlers.rs`, so that today's code can take over.
 //!
@@ -7,8 +7,8 @@
 
 use std::{env, fs::File, io::Write, time::Duration};
 
-use outbox::{Context, DomainEvent, Envelope, Failure, Incoming, IntegrationEvent, Message, Publisher, handler};
 use outbox::runtime::{Config, start};
+use outbox::{Context, DomainEvent, Envelope, Failure, Incoming, IntegrationEvent, Message, Publisher, handler};
 use outbox_sqlx::{Outbox, admin::Filter};
 use serde::{Deserialize, Serialize};
 use tokio::{io::AsyncReadExt, time::sleep};

@@ -1,9 +1,9 @@
-//! Events, and handlers that do what a [`Probe`] says. A test picks modules, which stand for versions of a program.
+//! Events, and handlers that do what a [`Spy`] says. A test picks modules, which stand for versions of a program.
 
 use outbox::{Context, DomainEvent, Failure, IntegrationEvent, State, handler};
 use serde::{Deserialize, Serialize};
 
-use crate::Probe;
+use crate::Spy;
 
 macro_rules! events {
     ($($kind:ident $event:ident($($options:tt)*);)*) => {$(
@@ -62,8 +62,8 @@ macro_rules! handlers {
             use super::*;
 
             #[handler($($option = $value),+)]
-            async fn $handler(event: &$event, probe: State<Probe>, ctx: &Context) -> Result<(), Failure> {
-                probe.handle(ctx, event.n).await
+            async fn $handler(event: &$event, spy: State<Spy>, ctx: &Context) -> Result<(), Failure> {
+                spy.handle(ctx, event.n).await
             }
         }
     )*};
@@ -87,8 +87,8 @@ mod translate {
     use super::*;
 
     #[handler(subscriber = "main")]
-    async fn translate(event: &Step, probe: State<Probe>, ctx: &Context) -> Result<Shipped, Failure> {
-        probe.handle(ctx, event.n).await.map(|()| Shipped::new(&event.key, event.n))
+    async fn translate(event: &Step, spy: State<Spy>, ctx: &Context) -> Result<Shipped, Failure> {
+        spy.handle(ctx, event.n).await.map(|()| Shipped::new(&event.key, event.n))
     }
 }
 
@@ -110,7 +110,7 @@ macro_rules! transactional {
             async fn write(
                 event: &Step,
                 tx: &mut sqlx::Transaction<'_, sqlx::$database>,
-                probe: State<Probe>,
+                spy: State<Spy>,
                 ctx: &Context,
             ) -> Result<Billed, Failure> {
                 let insert = || sqlx::raw_sql(sqlx::AssertSqlSafe(format!("INSERT INTO effects VALUES ({})", event.n)));
@@ -118,7 +118,7 @@ macro_rules! transactional {
                 if let Some(sql) = ctx.headers().get("swallow").filter(|_| ctx.attempt() == 1) {
                     let _ = sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&mut **tx).await;
                 }
-                probe.handle(ctx, event.n).await.map(|()| Billed::new(&event.key, event.n))
+                spy.handle(ctx, event.n).await.map(|()| Billed::new(&event.key, event.n))
             }
         }
     )*};

@@ -4,19 +4,19 @@ pub mod brokers;
 mod database;
 pub mod handlers;
 mod logs;
-mod probe;
 pub mod process;
 mod proxy;
 mod server;
+mod spy;
 mod wait;
 
 mod neighbour;
 
 pub use database::{AnyOutbox, Db, Kind, Scratch, Tx};
 pub use logs::Logs;
-pub use probe::{Call, Gate, Probe};
 pub use proxy::Proxy;
 pub use server::Server;
+pub use spy::{Call, Gate, Spy};
 pub use wait::{ms, until};
 
 /// Runs a test on a new database, with its own runtime and log.

@@ -4,7 +4,7 @@
 use sqlx::{Connection, PgConnection};
 use tokio::task::JoinHandle;
 
-use crate::{probe::Gate, wait::ms};
+use crate::{spy::Gate, wait::ms};
 
 pub struct Neighbour {
     stop: Gate,

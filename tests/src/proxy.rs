@@ -9,17 +9,24 @@ use tokio::{
 pub struct Proxy {
     /// The server's URL, through the proxy.
     pub url: String,
-    state: watch::Sender<State>,
+    state: watch::Sender<Conditions>,
     _task: JoinSet<()>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct State {
+struct Conditions {
     down: bool,
     stalled: bool,
     /// Connections from before the last cut are closed, and those from before the last silence never pass a byte.
     cuts: u64,
     silences: u64,
+    diversion: Option<Diversion>,
+}
+
+#[derive(Clone, Copy)]
+struct Diversion {
+    port: u16,
+    one_in: u64,
 }
 
 impl Proxy {
@@ -28,15 +35,24 @@ impl Proxy {
         let target = format!("{}:{}", url.host_str().unwrap(), url.port().unwrap());
         url.set_host(Some("127.0.0.1")).unwrap();
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
-        let ((state, watched), mut task) = (watch::channel(State::default()), JoinSet::new());
+        let ((state, watched), mut task) = (watch::channel(Conditions::default()), JoinSet::new());
         task.spawn(async move {
-            while let Ok((client, _)) = listener.accept().await {
+            for count in 0.. {
+                let Ok((client, _)) = listener.accept().await else { return };
+                let diversion = watched.borrow().diversion.filter(|diversion| count % diversion.one_in == 0);
+                let target = diversion.map_or(target.clone(), |diversion| format!("127.0.0.1:{}", diversion.port));
                 if !watched.borrow().down {
-                    tokio::spawn(serve(client, target.clone(), watched.clone()));
+                    tokio::spawn(serve(client, target, watched.clone()));
                 }
             }
         });
         Self { url: url.into(), state, _task: task }
+    }
+
+    /// Sends one in so many new connections to another server on loopback.
+    pub fn divert(&self, url: &str, one_in: u64) {
+        let port = url::Url::parse(url).unwrap().port().unwrap();
+        self.state.send_modify(|state| state.diversion = Some(Diversion { port, one_in }));
     }
 
     /// Closes every connection.
@@ -64,7 +80,7 @@ impl Proxy {
     }
 }
 
-async fn serve(mut client: TcpStream, target: String, mut state: watch::Receiver<State>) -> std::io::Result<()> {
+async fn serve(mut client: TcpStream, target: String, mut state: watch::Receiver<Conditions>) -> std::io::Result<()> {
     let born = *state.borrow();
     let mut server = TcpStream::connect(target).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
@@ -79,8 +95,8 @@ async fn serve(mut client: TcpStream, target: String, mut state: watch::Receiver
 async fn pass(
     mut from: tcp::ReadHalf<'_>,
     mut to: tcp::WriteHalf<'_>,
-    mut state: watch::Receiver<State>,
-    born: State,
+    mut state: watch::Receiver<Conditions>,
+    born: Conditions,
 ) -> std::io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {

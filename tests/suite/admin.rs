@@ -11,12 +11,12 @@ databases!(
 );
 
 async fn every_state_is_counted_and_shown(db: Db) {
-    let probe = Probe::failing(|call| match (&*call.handler, call.n) {
+    let spy = Spy::failing(|call| match (&*call.handler, call.n) {
         ("first", 1) => Some(Failure::skip("never")),
         ("first", 2) => Some("not now".into()),
         _ => None,
     });
-    let relay = db.start(probe.config(&["first", "audit"]).retry_backoff(HOUR).max_retry_backoff(HOUR)).await;
+    let relay = db.start(spy.config(&["first", "audit"]).retry_backoff(HOUR).max_retry_backoff(HOUR)).await;
     let ids = db.send((steps("a", 0..4), Other::new("a", 4), Envelope::new(Step::new("a", 5)).delay(HOUR))).await;
     let lane = until_stuck(&db, LaneState::Retrying).await;
     assert_eq!(
@@ -24,7 +24,7 @@ async fn every_state_is_counted_and_shown(db: Db) {
         (Some("a"), ids[2], "first", "not now")
     );
     assert!((lane.attempts, lane.pending) == (1, 2) && lane.retry_in.unwrap() > HOUR / 3);
-    probe.finished("audit", 4).await;
+    spy.finished("audit", 4).await;
     let running = db.relays().await.unwrap().remove(0);
     assert_eq!(
         (running.pid, running.runs, running.handlers["main"].len()),
@@ -55,25 +55,25 @@ async fn every_state_is_counted_and_shown(db: Db) {
 }
 
 async fn a_paused_subscriber_keeps_its_messages(db: Db) {
-    let probe = Probe::ok();
-    let _relay = db.start(probe.config(&["first", "audit"])).await;
+    let spy = Spy::ok();
+    let _relay = db.start(spy.config(&["first", "audit"])).await;
     assert_mentions(db.pause("mian").await.unwrap_err(), &["mian", "main"]);
     db.pause(" main ").await.unwrap();
     db.send(steps("a", 0..3)).await;
-    probe.finished("audit", 3).await;
+    spy.finished("audit", 3).await;
     let main = db.status().await.unwrap().subscribers.remove(1);
-    assert_eq!((main.paused, main.pending, probe.tried("first")), (true, 3, vec![]));
+    assert_eq!((main.paused, main.pending, spy.tried("first")), (true, 3, vec![]));
     db.resume("main").await.unwrap();
-    assert_eq!(probe.finished("first", 3).await, range(3));
+    assert_eq!(spy.finished("first", 3).await, range(3));
 }
 
 async fn replaying_is_safe_beside_busy_relays(db: Db) {
-    let probe = Probe::failing(|call| match (call.n % 5, call.repeats) {
+    let spy = Spy::failing(|call| match (call.n % 5, call.repeats) {
         (0, 0) => Some(Failure::permanent("once")),
         (1, 0) => Some(Failure::retry_after(HOUR, "later")),
         _ => None,
     });
-    let _relays = [db.start(probe.config(&["first"])).await, db.start(probe.config(&["first"])).await];
+    let _relays = [db.start(spy.config(&["first"])).await, db.start(spy.config(&["first"])).await];
     let produce = async {
         for round in 0..20 {
             db.send((0..21).map(|key| Step::new(key, round * 21 + key)).collect::<Vec<_>>()).await;
@@ -83,12 +83,12 @@ async fn replaying_is_safe_beside_busy_relays(db: Db) {
         until("all is delivered", async || {
             db.replay(&Filter::all()).await.and(db.retry_now(&Filter::all()).await).unwrap();
             db.prune(ms(0), |_| {}).await.unwrap();
-            probe.done("first").len() >= 420
+            spy.done("first").len() >= 420
         })
     };
     tokio::join!(produce, fix(), fix());
     db.drained().await;
-    let mut done = probe.done("first");
+    let mut done = spy.done("first");
     done.sort();
-    assert_eq!((done, probe.overlapped(), db.count("outbox_dead_letters").await), (range(420), false, 0));
+    assert_eq!((done, spy.overlapped(), db.count("outbox_dead_letters").await), (range(420), false, 0));
 }

@@ -8,26 +8,26 @@ databases!([postgres]: statements_read_about_a_batch_whatever_the_statistics);
 const STUCK: usize = 20_000;
 
 /// Leaves messages behind a failing key, delayed, waiting, and for a stopped subscriber.
-async fn pile_up(db: &Db) -> (Probe, outbox::runtime::Relay) {
+async fn pile_up(db: &Db) -> (Spy, outbox::runtime::Relay) {
     only_routing(db, &["audit"]).await.shutdown().await.unwrap();
-    let probe = Probe::failing(|call| (call.key == "bad").then(|| Failure::retry_after(HOUR, "later")));
-    let relay = db.start(probe.config(&["first"]).poll_interval(ms(1000))).await;
+    let spy = Spy::failing(|call| (call.key == "bad").then(|| Failure::retry_after(HOUR, "later")));
+    let relay = db.start(spy.config(&["first"]).poll_interval(ms(1000))).await;
     db.send(Step::new("warm", 0)).await;
-    probe.finished("first", 1).await;
+    spy.finished("first", 1).await;
     db.send(steps("bad", 0..STUCK as u64)).await;
     db.send(Envelope::new(steps("later", 0..STUCK as u64)).delay(HOUR)).await;
     db.send((0..STUCK).map(|key| Other::new(key, 0)).collect::<Vec<_>>()).await;
     until_waiting(db, STUCK as u64).await;
-    (probe, relay)
+    (spy, relay)
 }
 
 async fn other_keys_pass_whatever_is_stuck(db: Db) {
-    let (probe, _relay) = pile_up(&db).await;
+    let (spy, _relay) = pile_up(&db).await;
     db.send(steps("good", 0..100)).await;
-    probe.finished("first", 101).await;
+    spy.finished("first", 101).await;
     let status = db.status().await.unwrap();
     assert_eq!((status.delayed, status.subscribers[0].pending), (STUCK as u64, STUCK as u64 + 101));
-    assert_eq!(probe.tried("first").len(), 102);
+    assert_eq!(spy.tried("first").len(), 102);
 }
 
 async fn statements_read_about_a_batch_whatever_the_statistics(db: Db) {
@@ -46,11 +46,11 @@ async fn statements_read_about_a_batch_whatever_the_statistics(db: Db) {
     };
     db.close().await;
     let before = rows_read(filler).await;
-    let (worker, probe) = (Db::connect(&db.url).await, Probe::ok());
-    let relay = worker.start(probe.config(&["first"]).poll_interval(HOUR)).await;
+    let (worker, spy) = (Db::connect(&db.url).await, Spy::ok());
+    let relay = worker.start(spy.config(&["first"]).poll_interval(HOUR)).await;
     for n in 0..50 {
         worker.send(steps(&format!("key {n}"), 0..10)).await;
-        probe.finished("first", n * 10 + 10).await;
+        spy.finished("first", n * 10 + 10).await;
     }
     relay.shutdown().await.unwrap();
     // One reading of the gauges counts what is delayed and waiting. A scan in each round would be fifty times that.
@@ -64,7 +64,7 @@ async fn a_slow_subscriber_passes_in_bulk_what_it_does_not_take(db: Db) {
     db.send((Step::new("a", 0), vec![Aside::new("a", 0); 2 * STUCK], Step::new("a", 1))).await;
     until_routed(&db).await;
     router.shutdown().await.unwrap();
-    let probe = Probe::sleeping(ms(300));
-    let _relay = db.start(probe.config(&["first"])).await;
-    assert_eq!(probe.finished("first", 2).await, [0, 1]);
+    let spy = Spy::sleeping(ms(300));
+    let _relay = db.start(spy.config(&["first"])).await;
+    assert_eq!(spy.finished("first", 2).await, [0, 1]);
 }

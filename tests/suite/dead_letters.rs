@@ -27,8 +27,8 @@ fn permanent(select: impl Fn(&outbox_tests::Call) -> bool) -> impl Fn(&outbox_te
 
 async fn a_subscriber_can_let_keys_go_on_and_replays_what_failed(db: Db) {
     let gate = Gate::default();
-    let probe = gate.fails_while_closed(permanent(|call| call.handler == "second" && call.n < 3));
-    let _relay = db.start(probe.config(&["first", "second"]).subscriber("main", goes_on)).await;
+    let spy = gate.fails_while_closed(permanent(|call| call.handler == "second" && call.n < 3));
+    let _relay = db.start(spy.config(&["first", "second"]).subscriber("main", goes_on)).await;
     let ids = db.send(steps("a", 0..4)).await;
     let letter = until_dead(&db, 3).await.remove(0);
     assert_eq!(
@@ -40,33 +40,33 @@ async fn a_subscriber_can_let_keys_go_on_and_replays_what_failed(db: Db) {
     db.drained().await;
     assert_eq!(db.replay(&Filter::all()).await.unwrap(), 2);
     db.drained().await;
-    assert_eq!([probe.tried("first"), probe.done("second")], [[0, 1, 2, 3], [3, 1, 0, 2]]);
+    assert_eq!([spy.tried("first"), spy.done("second")], [[0, 1, 2, 3], [3, 1, 0, 2]]);
     assert_eq!((db.replay(&Filter::all()).await.unwrap(), db.count("outbox_dead_letters").await), (0, 0));
 }
 
 async fn a_dead_letter_holds_its_key_until_replay_or_discard(db: Db) {
     let gate = Gate::default();
-    let probe = gate.fails_while_closed(permanent(|call| call.n == 1 || call.n == 3));
-    let _relay = db.start(probe.config(&["first"])).await;
+    let spy = gate.fails_while_closed(permanent(|call| call.n == 1 || call.n == 3));
+    let _relay = db.start(spy.config(&["first"])).await;
     let ids = db.send(steps("a", 0..3)).await;
     assert_eq!(until_stuck(&db, LaneState::Held).await.id, ids[1]);
     db.send((steps("a", 3..5), Step::new("b", 10))).await;
-    assert_eq!(probe.finished("first", 2).await, [0, 10]);
+    assert_eq!(spy.finished("first", 2).await, [0, 10]);
     assert_eq!(db.status().await.unwrap().subscribers[0].held, 1);
     db.discard(&Filter::all()).await.unwrap();
-    probe.finished("first", 3).await;
+    spy.finished("first", 3).await;
     until_dead(&db, 1).await;
     gate.open();
     db.replay(&Filter::all()).await.unwrap();
     db.drained().await;
-    assert_eq!(probe.done_for("first", "a"), [0, 2, 3, 4]);
+    assert_eq!(spy.done_for("first", "a"), [0, 2, 3, 4]);
     let states: Vec<_> =
         db.history("a", 9).await.unwrap().iter().map(|one| one.deliveries[0].state.to_string()).collect();
     assert_eq!(states, ["done", "discarded", "done", "done", "done"]);
 }
 
 async fn an_undecodable_row_keeps_its_bytes(db: Db) {
-    let probe = Probe::ok();
+    let spy = Spy::ok();
     let row = |headers, payload| format!("('test.step.v1', 'a', '{headers}', '{payload}')");
     let rows = [
         row("{}", r#"{"key":"a","n":1}"#),
@@ -75,9 +75,9 @@ async fn an_undecodable_row_keeps_its_bytes(db: Db) {
         row("{}", r#"{"key":"a","n":2}"#),
     ];
     db.sql(&format!("INSERT INTO outbox (event_type, aggregate_id, headers, payload) VALUES {}", rows.join(","))).await;
-    let _relay = db.start(probe.config(&["first"]).subscriber("main", goes_on)).await;
+    let _relay = db.start(spy.config(&["first"]).subscriber("main", goes_on)).await;
     let dead = until_dead(&db, 2).await;
-    assert_eq!(probe.finished("first", 2).await, [1, 2]);
+    assert_eq!(spy.finished("first", 2).await, [1, 2]);
     assert_mentions(&dead[0].error, &["cannot decode test.step.v1", "at n: invalid type, expected u64"]);
     let logged = [Logs::named("outbox.attempt_failed"), Logs::named("outbox.dead_letter")].concat().concat();
     assert!(logged.contains("expected u64") && !(logged + &dead[0].error).contains("s3cret"));
@@ -90,39 +90,39 @@ async fn an_undecodable_row_keeps_its_bytes(db: Db) {
     );
     db.sql(&format!("UPDATE outbox_messages SET payload = {fixed} WHERE id = '{}'", dead[0].id)).await;
     db.replay(&Filter::all().id(dead[0].id)).await.unwrap();
-    assert_eq!(probe.finished("first", 3).await, [1, 2, 3]);
+    assert_eq!(spy.finished("first", 3).await, [1, 2, 3]);
 }
 
 async fn a_replay_never_runs_beside_its_key(db: Db) {
     let gate = Gate::default();
-    let probe = gate.holds_and_fails(|call| call.n == 1, skip(|call| (call.n, call.repeats) == (0, 0)));
-    let _relays = [db.start(probe.config(&["first"])).await, db.start(probe.config(&["first"])).await];
+    let spy = gate.holds_and_fails(|call| call.n == 1, skip(|call| (call.n, call.repeats) == (0, 0)));
+    let _relays = [db.start(spy.config(&["first"])).await, db.start(spy.config(&["first"])).await];
     db.send(Step::new("a", 0)).await;
     until_dead(&db, 1).await;
     db.send(Step::new("a", 1)).await;
-    probe.started("first", 2).await;
+    spy.started("first", 2).await;
     assert_eq!(db.replay(&Filter::all()).await.unwrap(), 1);
     db.send(Step::new("b", 2)).await;
-    assert_eq!(probe.finished("first", 1).await, [2]);
+    assert_eq!(spy.finished("first", 1).await, [2]);
     gate.open();
     db.drained().await;
-    assert_eq!((probe.done("first"), probe.overlapped()), (vec![1, 2, 0], false));
+    assert_eq!((spy.done("first"), spy.overlapped()), (vec![1, 2, 0], false));
 }
 
 async fn a_failed_replay_is_dead_again(db: Db) {
-    let probe = Probe::failing(|call| (call.n == 0).then(|| format!("try {}", call.repeats).into()));
-    let _relay = db.start(probe.config(&["first"]).max_attempts(2).subscriber("main", goes_on)).await;
+    let spy = Spy::failing(|call| (call.n == 0).then(|| format!("try {}", call.repeats).into()));
+    let _relay = db.start(spy.config(&["first"]).max_attempts(2).subscriber("main", goes_on)).await;
     db.send(Step::new("a", 0)).await;
     until_dead(&db, 1).await;
     db.replay(&Filter::all()).await.unwrap();
     db.send(Step::new("a", 1)).await;
     db.drained().await;
-    assert_eq!((&*until_dead(&db, 1).await[0].error, probe.done("first")), ("try 3", vec![1]));
+    assert_eq!((&*until_dead(&db, 1).await[0].error, spy.done("first")), ("try 3", vec![1]));
 }
 
 async fn dead_letters_are_paged_filtered_and_grouped(db: Db) {
-    let probe = Probe::failing(skip(|_| true));
-    let relay = db.start(probe.config(&["first", "audit"])).await;
+    let spy = Spy::failing(skip(|_| true));
+    let relay = db.start(spy.config(&["first", "audit"])).await;
     db.send((0..601).map(|n| Step::new(n % 10, n)).collect::<Vec<_>>()).await;
     until_dead(&db, 1202).await;
     relay.shutdown().await.unwrap();
@@ -154,12 +154,12 @@ async fn dead_letters_are_paged_filtered_and_grouped(db: Db) {
 
 async fn a_discard_during_a_replay_holds(db: Db) {
     let gate = Gate::default();
-    let probe = gate.holds_and_fails(|call| call.repeats == 1, permanent(|_| true));
-    let _relay = db.start(probe.config(&["first"])).await;
+    let spy = gate.holds_and_fails(|call| call.repeats == 1, permanent(|_| true));
+    let _relay = db.start(spy.config(&["first"])).await;
     let ids = db.send(Step::new("a", 0)).await;
     until_dead(&db, 1).await;
     db.replay(&Filter::all()).await.unwrap();
-    probe.started("first", 2).await;
+    spy.started("first", 2).await;
     assert_eq!(db.discard(&Filter::all().id(ids[0])).await.unwrap(), 1);
     gate.open();
     db.drained().await;
@@ -167,7 +167,7 @@ async fn a_discard_during_a_replay_holds(db: Db) {
 }
 
 async fn only_what_was_counted_is_discarded(db: Db) {
-    let _relay = db.start(Probe::failing(skip(|_| true)).config(&["first"])).await;
+    let _relay = db.start(Spy::failing(skip(|_| true)).config(&["first"])).await;
     db.send(Step::new("a", 0)).await;
     until_dead(&db, 1).await;
     let counted = db.as_of_now(Filter::all()).await.unwrap();

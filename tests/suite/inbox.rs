@@ -38,14 +38,14 @@ async fn a_batch_is_stored_whole_and_in_order(db: Db) {
     assert_mentions(error, &["key", "512"]);
     let receipts = db.receive([incoming(3, 0), incoming(1, 1), incoming(3, 0), incoming(2, 2)]).await.unwrap();
     assert_eq!(receipts, [Receipt::Accepted, Receipt::Accepted, Receipt::Duplicate, Receipt::Accepted]);
-    let probe = Probe::ok();
-    let _relay = db.start(probe.config(&["shipped"])).await;
-    assert_eq!(probe.finished("shipped", 3).await, [0, 1, 2]);
+    let spy = Spy::ok();
+    let _relay = db.start(spy.config(&["shipped"])).await;
+    assert_eq!(spy.finished("shipped", 3).await, [0, 1, 2]);
 }
 
 async fn what_is_received_is_handled_and_never_published(db: Db) {
-    let probe = Probe::ok();
-    let _relay = db.start(probe.config(&["shipped"]).publisher("broker", probe.clone())).await;
+    let spy = Spy::ok();
+    let _relay = db.start(spy.config(&["shipped"]).publisher("broker", spy.clone())).await;
     db.receive([
         Incoming::unreadable("peer", "0", vec![255], "no type"),
         incoming("evt_1", 1).header("Tenant", "acme"),
@@ -53,22 +53,22 @@ async fn what_is_received_is_handled_and_never_published(db: Db) {
     .await
     .unwrap();
     db.drained().await;
-    let message = probe.calls("shipped").remove(0).message;
+    let message = spy.calls("shipped").remove(0).message;
     assert_eq!(
         (message.source(), message.headers()),
         (Some("peer"), &[("originalid", "evt_1"), ("tenant", "acme")].into())
     );
-    assert_eq!((probe.tried("publish"), db.status().await.unwrap().waiting), (vec![], 1));
+    assert_eq!((spy.tried("publish"), db.status().await.unwrap().waiting), (vec![], 1));
 }
 
 async fn a_service_handles_its_own_event_once(db: Db) {
-    let probe = Probe::ok();
-    let _relay = db.start(probe.config(&["shipped"]).publisher("broker", probe.clone())).await;
+    let spy = Spy::ok();
+    let _relay = db.start(spy.config(&["shipped"]).publisher("broker", spy.clone())).await;
     let ids = db.send(Shipped::new("a", 1)).await;
-    probe.finished("publish", 1).await;
+    spy.finished("publish", 1).await;
     assert_eq!(db.receive([incoming(ids[0], 1)]).await.unwrap(), [Receipt::Duplicate]);
     db.drained().await;
-    assert_eq!(probe.tried("shipped"), [1]);
+    assert_eq!(spy.tried("shipped"), [1]);
 }
 
 async fn ids_are_forgotten_after_their_retention(db: Db) {

@@ -10,15 +10,20 @@ mod contract;
 mod dead_letters;
 mod delivery;
 mod deploys;
+mod foreign_rows;
 mod inbox;
+mod isolation;
 mod leases;
 mod outages;
 mod processes;
+mod restores;
 mod retention;
 mod schema;
+mod sql;
 mod start;
 mod test_kit;
 mod transactions;
+mod upgrades;
 mod waiting;
 mod writing;
 
@@ -28,7 +33,7 @@ mod prelude {
 
     pub use outbox::{Envelope, Error, Events, Failure, Incoming, Receipt, Uuid};
     pub use outbox_sqlx::admin::{Filter, LaneState};
-    pub use outbox_tests::{Db, Gate, Kind, Logs, Probe, databases, handlers::*, map_outbox, ms, until, with_outbox};
+    pub use outbox_tests::{Db, Gate, Kind, Logs, Spy, databases, handlers::*, map_outbox, ms, until, with_outbox};
 
     pub const HOUR: Duration = Duration::from_secs(3600);
 
@@ -64,7 +69,13 @@ mod prelude {
 
     /// Registers these modules' handlers, and routes for them, without running them.
     pub async fn only_routing(db: &Db, modules: &[&str]) -> outbox::runtime::Relay {
-        db.start(Probe::ok().config(modules).only([""; 0])).await
+        db.start(Spy::ok().config(modules).only([""; 0])).await
+    }
+
+    /// A relay's side of the database, to be driven by hand.
+    pub fn session(db: &Db) -> outbox::store::Session {
+        let timing = outbox::store::Timing { lease: HOUR, operation: HOUR, handler: HOUR };
+        with_outbox!(db, outbox => outbox::runtime::Store::open(outbox, Uuid::new_v4(), timing))
     }
 
     pub async fn until_routed(db: &Db) {

@@ -6,9 +6,9 @@ use crate::prelude::*;
 
 databases!(
     a_rolling_deploy_and_its_rollback_lose_and_repeat_nothing,
-    a_message_that_kills_the_process_is_dead_lettered
+    a_message_that_kills_the_process_is_dead_lettered,
 );
-databases!([sqlite]: a_slow_handler_blocks_no_writer);
+databases!([sqlite]: a_slow_handler_blocks_no_writer, a_process_that_dies_for_its_own_reasons_blames_no_message);
 
 const V1: &str = env!("CARGO_BIN_EXE_shop_v1");
 const V2: &str = env!("CARGO_BIN_EXE_shop_v2");
@@ -81,12 +81,27 @@ async fn a_message_that_kills_the_process_is_dead_lettered(db: Db) {
     assert!((1..=3).all(|key| noted(&journal, "mail", key).ends_with(&[2])));
 }
 
+async fn a_process_that_dies_for_its_own_reasons_blames_no_message(db: Db) {
+    let journal = Journal::default();
+    db.send(Step::new("slow", 0)).await;
+    for _ in 0..9 {
+        let mut process =
+            Process::spawn(V1, &db.url, &journal, &[("LEASE_MS", "700"), ("IS_DOOMED", "")]).ready().await;
+        // As a liveness check would, whatever is running.
+        tokio::time::sleep(ms(1100)).await;
+        process.kill().await;
+    }
+    let _survivor = Process::spawn(V1, &db.url, &journal, &[("LEASE_MS", "700")]).ready().await;
+    db.drained().await;
+    assert_eq!((journal.lines().len(), db.status().await.unwrap().dead()), (2, 0));
+}
+
 async fn a_slow_handler_blocks_no_writer(db: Db) {
-    let (journal, probe) = (Journal::default(), Gate::default().holds(|_| true));
+    let (journal, spy) = (Journal::default(), Gate::default().holds(|_| true));
     let _other = Process::spawn(V1, &db.url, &journal, &[]).ready().await;
-    let _relay = db.start(probe.config(&["first"])).await;
+    let _relay = db.start(spy.config(&["first"])).await;
     db.send(Step::new(0, 0)).await;
-    probe.started("first", 1).await;
+    spy.started("first", 1).await;
     let produce = async |key| {
         let producer = Db::connect(&db.url).await;
         for n in 0..300 {

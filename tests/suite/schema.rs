@@ -31,12 +31,12 @@ async fn ten_can_migrate_at_once(db: Db) {
 }
 
 async fn delivers(db: &Db, n: u64) {
-    let probe = Probe::ok();
-    let relay = db.start(probe.config(&["first"])).await;
+    let spy = Spy::ok();
+    let relay = db.start(spy.config(&["first"])).await;
     db.send(Step::new("a", n)).await;
-    probe.finished("first", 1).await;
+    spy.finished("first", 1).await;
     relay.shutdown().await.unwrap();
-    assert_eq!(probe.tried("first"), [n]);
+    assert_eq!(spy.tried("first"), [n]);
 }
 
 async fn the_sql_is_available_as_text(db: Db) {
@@ -49,7 +49,7 @@ async fn the_sql_is_available_as_text(db: Db) {
 
 async fn a_missing_newer_or_foreign_schema_is_named(db: Db) {
     let (config, other) =
-        (Probe::ok().config(&["first"]), map_outbox!(db, outbox => outbox.with_prefix("other").unwrap()));
+        (Spy::ok().config(&["first"]), map_outbox!(db, outbox => outbox.with_prefix("other").unwrap()));
     assert_mentions(other.try_start(config.clone()).await.unwrap_err(), &["other_outbox", "migrate"]);
     db.sql("CREATE TABLE other_outbox (id bigint)").await;
     assert_mentions(other.migrate().await.unwrap_err(), &["other_outbox", "prefix"]);
@@ -80,7 +80,7 @@ async fn an_outbox_can_have_its_own_schema(db: Db) {
         .await;
 }
 
-async fn copy(from: &Db, to: &str) {
+pub async fn copy(from: &Db, to: &str) {
     let mysql = |url: &str| {
         let url = url::Url::parse(url).unwrap();
         let (host, port, password) = (url.host_str().unwrap(), url.port().unwrap(), url.password().unwrap_or_default());
@@ -103,7 +103,7 @@ async fn copy(from: &Db, to: &str) {
 }
 
 async fn a_dump_restores_with_work_in_every_state(db: Db) {
-    let before = Probe::new(async |call| match (&*call.handler, &*call.key) {
+    let before = Spy::new(async |call| match (&*call.handler, &*call.key) {
         ("second", "retrying") => Err(Failure::retry_after(HOUR, "later")),
         ("second", "dead") => Err(Failure::permanent("no")),
         ("first", "leased") => std::future::pending().await,
@@ -120,21 +120,21 @@ async fn a_dump_restores_with_work_in_every_state(db: Db) {
     let scratch = Scratch::create(db.kind, &db.kind.server()).await;
     copy(&db, &scratch.url).await;
 
-    let (restored, probe) = (Db::connect(&scratch.url).await, Probe::ok());
+    let (restored, spy) = (Db::connect(&scratch.url).await, Spy::ok());
     restored.send(Step::new("retrying", 7)).await;
-    let relay = restored.start(probe.config(&["first", "second", "other"])).await;
+    let relay = restored.start(spy.config(&["first", "second", "other"])).await;
     assert_eq!(restored.receive(received()).await.unwrap(), [Receipt::Duplicate]);
     assert_eq!(
         [restored.retry_now(&Filter::all()).await.unwrap(), restored.replay(&Filter::all()).await.unwrap()],
         [1, 1]
     );
     restored.drained().await;
-    let sorted = |handler| probe.tried(handler).into_iter().collect::<std::collections::BTreeSet<_>>();
+    let sorted = |handler| spy.tried(handler).into_iter().collect::<std::collections::BTreeSet<_>>();
     assert_eq!(
         [sorted("first"), sorted("second"), sorted("other")],
         [[2, 4, 7].into(), [1, 2, 3, 4, 7].into(), [5].into()]
     );
-    assert_eq!((probe.done_for("second", "retrying"), restored.status().await.unwrap().delayed), (vec![1, 2, 7], 1));
+    assert_eq!((spy.done_for("second", "retrying"), restored.status().await.unwrap().delayed), (vec![1, 2, 7], 1));
     relay.shutdown().await.unwrap();
     scratch.remove().await;
 }

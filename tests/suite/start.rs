@@ -1,6 +1,6 @@
 //! The checks at `start`, and stopping.
 
-use outbox::runtime::Config;
+use outbox::{StartProblem, StartProblemKind, runtime::Config};
 
 use crate::prelude::*;
 
@@ -13,41 +13,44 @@ databases!(
 );
 
 async fn start_names_each_mistake_and_its_remedy(db: Db) {
-    let config = |modules| Probe::ok().config(modules);
+    let config = |modules| Spy::ok().config(modules);
     let (good, foreign) = (|| config(&["first"]), [db.kind.pick("mysql", "sqlite", "postgres")]);
     let cases: [(Config, &[&str]); 12] = [
         (config(&["first", "twin_event"]), &["Step", "Twin", "test.step.v1", "rename"]),
         (config(&["first", "first_twin"]), &["main/first", "name = "]),
         (config(&["first", "renamed"]), &["main/renamed", "main/first", "was"]),
-        (Config::default().modules(["outbox_tests::handlers::first"]), &["main/first", "Probe", "Config::state"]),
+        (Config::default().modules(["outbox_tests::handlers::first"]), &["main/first", "Spy", "Config::state"]),
         (config(&foreign), &["main/write", "Transaction", "write `&mut"]),
         (good().subscriber("mian", |s| s.concurrency(1)), &["mian", "main"]),
         (good().only(["mian"]), &["mian", "main"]),
         (good().concurrency(0).max_attempts(0), &["concurrency", "max_attempts"]),
         (good().lease(ms(1)).retry_jitter(f64::NAN), &["lease", "retry_jitter"]),
         (good().subscriber("main", |s| s.topics(["a"])), &["only a publisher"]),
-        (good().publisher("main", Probe::ok()), &["publisher main", "rename"]),
+        (good().publisher("main", Spy::ok()), &["publisher main", "rename"]),
         (config(&["frist"]), &["frist", "no handlers"]),
     ];
     for (config, parts) in cases {
         assert_mentions(db.try_start(config).await.unwrap_err(), parts);
     }
+    let Err(Error::CannotStart(problems)) = db.try_start(good().concurrency(0).only(["mian"])).await else { panic!() };
+    let kinds: Vec<_> = problems.iter().map(StartProblem::kind).collect();
+    assert_eq!(kinds, [StartProblemKind::InvalidSetting, StartProblemKind::UnknownName]);
     assert_eq!(db.status().await.unwrap().subscribers, []);
     let _relay = db.start(good()).await;
     assert_mentions(&Logs::named("outbox.registered")[0], &["main", "first(test.step.v1)"]);
 }
 
 async fn shutdown_lets_handlers_finish_and_records_them(db: Db) {
-    let probe = Probe::new(async |call| {
+    let spy = Spy::new(async |call| {
         call.context.unwrap().shutting_down().await;
         if call.key == "gives up" { Err("interrupted".into()) } else { Ok(()) }
     });
-    let relay = db.start(probe.config(&["first"]).max_attempts(1)).await;
+    let relay = db.start(spy.config(&["first"]).max_attempts(1)).await;
     db.send((steps("finishes", 0..2), Step::new("gives up", 2))).await;
-    probe.started("first", 2).await;
+    spy.started("first", 2).await;
     relay.shutdown().await.unwrap();
     let status = db.status().await.unwrap();
-    assert_eq!((probe.done("first"), status.pending(), status.dead(), status.relays), (vec![0], 2, 0, 0));
+    assert_eq!((spy.done("first"), status.pending(), status.dead(), status.relays), (vec![0], 2, 0, 0));
 }
 
 async fn shutdown_frees_a_hung_handlers_work_at_no_cost(db: Db) {
@@ -56,10 +59,10 @@ async fn shutdown_frees_a_hung_handlers_work_at_no_cost(db: Db) {
     db.send((0..10).map(|n| Step::new(n % 5, n)).collect::<Vec<_>>()).await;
     hung.started("first", 1).await;
     relay.shutdown().await.unwrap();
-    let probe = Probe::ok();
-    let _next = db.start(probe.config(&["first"])).await;
-    probe.finished("first", 10).await;
-    assert!(probe.calls("first").iter().all(|call| call.attempt() == 1));
+    let spy = Spy::ok();
+    let _next = db.start(spy.config(&["first"])).await;
+    spy.finished("first", 10).await;
+    assert!(spy.calls("first").iter().all(|call| call.attempt() == 1));
 }
 
 async fn dropping_the_relay_stops_it(db: Db) {
@@ -74,7 +77,7 @@ async fn dropping_the_relay_stops_it(db: Db) {
 }
 
 async fn closing_the_pool_stops_the_relay(db: Db) {
-    let relay = db.start(Probe::ok().config(&["first"])).await;
+    let relay = db.start(Spy::ok().config(&["first"])).await;
     db.close().await;
     relay.stopped().await;
     assert_mentions(relay.shutdown().await.unwrap_err(), &["pool was closed"]);

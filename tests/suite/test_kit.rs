@@ -24,8 +24,8 @@ async fn harness(db: &Db, config: Config) -> Harness {
 }
 
 async fn time_moves_through_delays_and_retries(db: Db) {
-    let probe = Probe::failing(|call| (call.key == "bad").then(|| "no".into()));
-    let config = probe.config(&["first"]).retry_backoff(HOUR / 60).max_retry_backoff(HOUR);
+    let spy = Spy::failing(|call| (call.key == "bad").then(|| "no".into()));
+    let config = spy.config(&["first"]).retry_backoff(HOUR / 60).max_retry_backoff(HOUR);
     let harness = harness(&db, config.subscriber("main", |s| s.rate_limit(1, HOUR))).await;
     let ids = db.send((Step::new("bad", 0), Envelope::new(Step::new("late", 1)).delay(24 * HOUR))).await;
     let failures = harness.run_until_idle().await.unwrap();
@@ -33,15 +33,15 @@ async fn time_moves_through_delays_and_retries(db: Db) {
         failures.iter().map(|one| (one.id, &*one.handler, one.kind, &*one.error)).collect::<Vec<_>>(),
         [(ids[0], "first", FailureKind::Retry, "no")]
     );
-    assert_eq!((harness.advance(23 * HOUR).await.unwrap().len(), probe.done("first")), (14, vec![]));
+    assert_eq!((harness.advance(23 * HOUR).await.unwrap().len(), spy.done("first")), (14, vec![]));
     assert_eq!(db.status().await.unwrap().dead(), 1);
-    assert_eq!((harness.advance(HOUR).await.unwrap(), probe.done("first")), (vec![], vec![1]));
+    assert_eq!((harness.advance(HOUR).await.unwrap(), spy.done("first")), (vec![], vec![1]));
     assert_eq!(harness.enqueued::<StepV3>().await.unwrap(), [StepV3::new("bad", 0), StepV3::new("late", 1)]);
 }
 
 async fn an_outage_ends_without_a_wait(db: Db) {
     let broker = Recorder::new();
-    let config = Probe::ok().config(&["translate"]).retry_backoff(HOUR).max_retry_backoff(HOUR);
+    let config = Spy::ok().config(&["translate"]).retry_backoff(HOUR).max_retry_backoff(HOUR);
     let harness = harness(&db, config.publisher("broker", broker.clone())).await;
     broker.set_down(true);
     db.send((0..5).map(|n| Step::new(n, n)).collect::<Vec<_>>()).await;
@@ -53,14 +53,14 @@ async fn an_outage_ends_without_a_wait(db: Db) {
 
 async fn everything_can_be_delivered_twice(db: Db) {
     db.sql(EFFECTS).await;
-    let (probe, broker) = (Probe::ok(), Recorder::new());
-    let harness = harness(&db, probe.config(&["translate", db.kind.name()]).publisher("broker", broker.clone()))
+    let (spy, broker) = (Spy::ok(), Recorder::new());
+    let harness = harness(&db, spy.config(&["translate", db.kind.name()]).publisher("broker", broker.clone()))
         .await
         .deliver_twice();
     db.send(Step::new("a", 1)).await;
     harness.expect_delivered().await;
     assert_eq!(
-        (probe.tried("translate"), db.count("effects").await, broker.published::<Billed>().len()),
+        (spy.tried("translate"), db.count("effects").await, broker.published::<Billed>().len()),
         (vec![1, 1], 1, 2)
     );
     assert_eq!(harness.expect_one::<Shipped>().await, Shipped::new("a", 1));
@@ -70,7 +70,7 @@ async fn a_failed_expectation_says_what_was_there(db: Db) {
     async fn complaint<T>(test: impl Future<Output = T>) -> String {
         *AssertUnwindSafe(test).catch_unwind().await.err().unwrap().downcast().unwrap()
     }
-    let harness = harness(&db, Probe::failing(|_| Some(Failure::permanent("out of stock"))).config(&["first"])).await;
+    let harness = harness(&db, Spy::failing(|_| Some(Failure::permanent("out of stock"))).config(&["first"])).await;
     db.send((Step::new("a", 1), Other::new("b", 2))).await;
     assert_mentions(
         complaint(harness.expect_one::<Shipped>()).await,
@@ -128,7 +128,7 @@ macro_rules! under_sqlx_test {
             let (outbox, key) = (outbox_sqlx::Outbox::new(pool.clone()), stringify!($name));
             outbox.migrate().await.unwrap();
             sqlx::query(EFFECTS).execute(&pool).await.unwrap();
-            let harness = Harness::start(outbox.clone(), Probe::ok().config(&["postgres"]).ignore(["test.billed.v1"])).await.unwrap();
+            let harness = Harness::start(outbox.clone(), Spy::ok().config(&["postgres"]).ignore(["test.billed.v1"])).await.unwrap();
             outbox.commit(pool.begin().await.unwrap(), &mut Events::from_iter([Step::new(key, 1)])).await.unwrap();
             harness.expect_delivered().await;
             assert_eq!(harness.expect_one::<Billed>().await.key, key);

@@ -51,7 +51,7 @@ impl Waiting {
                 let count = admin.count_untaken(&filter).await?;
                 ensure!(
                     count > 0 || filter.id.is_none(),
-                    "no message without a taker has that id: see `outbox waiting list`"
+                    "no message that waits for a handler or publisher has that id: see `outbox waiting list`"
                 );
                 if count == 0 {
                     return output.change("Discarded", "waiting message", async { Ok(0) }).await;

@@ -2,9 +2,9 @@ use outbox_tests::databases;
 
 use crate::*;
 
-databases!(an_operator_sees_and_mends_what_is_stuck);
+databases!(an_operator_sees_and_fixes_what_is_stuck, the_retention_is_shown_and_set);
 
-async fn an_operator_sees_and_mends_what_is_stuck(db: Db) {
+async fn an_operator_sees_and_fixes_what_is_stuck(db: Db) {
     let url = &db.url;
     assert_eq!((run(url, "status --check").await.code, json(url, "lanes").await), (0, serde_json::json!([])));
     let id = trouble(&db).await;
@@ -63,6 +63,8 @@ async fn each_mistake_gets_one_line_and_no_password() {
     fails("postgres://me:hunter2/@127.0.0.1:x/", "status", "percent-encoding").await;
     fails(&format!("postgres://me:hunter2@{closed}/x"), "status", "is running").await;
     fails(&format!(" MySQL://me:hunter2@{closed}/x "), "migrate", "is running").await;
+    fails(&format!("postgres://me:hunter2@{closed}/x?ssl=true"), "status", "sslmode=verify-full").await;
+    fails(&format!("mysql://me:hunter2@{closed}/x?charset=utf8"), "migrate", "charset=utf8mb4").await;
     fails(&file, "status", "outbox migrate").await;
     assert_eq!(run(&file, "migrate").await.code, 0);
     fails(&file, "lanes --prefix other", "outbox migrate").await;
@@ -77,11 +79,20 @@ async fn each_mistake_gets_one_line_and_no_password() {
     }
 }
 
+async fn the_retention_is_shown_and_set(db: Db) {
+    db.start(Spy::ok().config(&["first"]).retention(ms(86_400_000))).await.shutdown().await.unwrap();
+    assert_mentions(&run(&db.url, "retention").await.out, &["1day"]);
+    assert_eq!(answering(&db.url, "retention 2H", "y\n").await.code, 0);
+    assert_eq!(db.retention().await.unwrap(), Some(ms(7_200_000)));
+}
+
 #[tokio::test]
 async fn the_schema_and_completions_are_printed_without_a_database() {
     assert_mentions(
         &run("postgres://", "migrate --print --prefix shop").await.out,
         &["CREATE TABLE IF NOT EXISTS \"shop_outbox\""],
     );
+    let upgrade = run("postgres://", "migrate --print --after 1").await.out;
+    assert!(upgrade.contains("Version 2") && !upgrade.contains("CREATE TABLE"), "{upgrade}");
     assert_mentions(&run("", "completions Bash").await.out, &["dead-letters"]);
 }

@@ -7,7 +7,7 @@ mod relay;
 use std::process::Stdio;
 
 use outbox::{Failure, Uuid};
-use outbox_tests::{Db, Probe, handlers::*, ms, until};
+use outbox_tests::{Db, Spy, handlers::*, ms, until};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     process::{Child, Command},
@@ -61,10 +61,10 @@ fn assert_mentions(text: &str, parts: &[&str]) {
 
 /// Leaves three dead letters, two retrying lanes and a waiting message. Gives the first dead letter's id.
 async fn trouble(db: &Db) -> Uuid {
-    let probe = Probe::failing(|call| {
+    let spy = Spy::failing(|call| {
         Some(if call.key == "dead" { Failure::skip(HOSTILE) } else { Failure::retry_after(ms(3_600_000), HOSTILE) })
     });
-    let (relay, id) = (db.start(probe.config(&["first"])).await, Uuid::new_v4());
+    let (relay, id) = (db.start(spy.config(&["first"])).await, Uuid::new_v4());
     let payload = if db.kind == outbox_tests::Kind::MySql { PAYLOAD.replace('\\', "\\\\") } else { PAYLOAD.into() }
         .replace('\'', "''");
     db.sql(&format!("INSERT INTO outbox (id, event_type, aggregate_id, payload) VALUES ('{id}', 'test.step.v1', 'dead', '{payload}')")).await;

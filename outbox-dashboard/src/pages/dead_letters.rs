@@ -6,8 +6,8 @@ use maud::{Markup, html};
 use outbox_sqlx::admin::{DeadLetter, DeadLetterGroup};
 
 use crate::{
-    App,
-    actions::Action,
+    app::App,
+    buttons::Action,
     layout::Layout,
     selection::Selection,
     widgets::{ROWS, ago, key_link, message_link, number, table},

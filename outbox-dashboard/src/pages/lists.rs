@@ -6,8 +6,8 @@ use maud::html;
 use outbox_sqlx::admin::LaneState;
 
 use crate::{
-    App,
-    actions::Action,
+    app::App,
+    buttons::Action,
     layout::Layout,
     selection::Selection,
     widgets::{ROWS, ago, badge, key_link, message_link, number, span, table},
@@ -64,7 +64,7 @@ pub async fn waiting(layout: Layout, State(app): State<App>, Query(selection): Q
             }
         });
         Ok(html! {
-            p.muted { "Messages that no handler or publisher takes, and those behind them. Deploying a taker frees them." }
+            p.muted { "Messages that no handler or publisher takes, and those behind them. Deploying one frees them." }
             (table(&["Event", "Count#", "Oldest", ""], groups, "Nothing is waiting."))
             @if messages.len() > 0 { h2 { "Oldest messages" } (table(&["Message", "Key", "Enqueued", ""], messages, "")) }
         })

@@ -5,8 +5,8 @@ use maud::{Markup, html};
 use outbox_sqlx::admin::SubscriberStatus;
 
 use crate::{
-    App,
-    actions::Action,
+    app::App,
+    buttons::Action,
     chart::chart,
     layout::Layout,
     selection::Selection,

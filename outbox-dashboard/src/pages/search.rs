@@ -9,7 +9,7 @@ use outbox_sqlx::admin::{DeliveryState, MessageReport};
 
 use super::dead_letters::remedies;
 use crate::{
-    App,
+    app::App,
     layout::Layout,
     selection::Selection,
     widgets::{ROWS, ago, badge, key_link, message_link, table},

@@ -23,7 +23,7 @@ mod mermaid;
 #[cfg(feature = "schemars")]
 #[doc(hidden)]
 #[allow(missing_docs)]
-pub mod probe;
+pub mod schema_lookup;
 
 #[cfg(feature = "schemars")]
 pub use contract::check_contract;

@@ -23,7 +23,7 @@ pub use emit::{Emit, Envelope, Events, emit};
 /// | `name = "orders.placed.v1"` | what it is stored under; ends in `.v` and a number |
 /// | `key`, on one or more `Display` fields | events with one key are delivered in order; without a key, in any |
 /// | `topic = "orders"` | where an integration event is published; by default its name |
-/// | `optional` | it may have no taker; otherwise it waits for one |
+/// | `optional` | it needs no handler or publisher; otherwise it waits for one |
 /// | `upcasts = PlacedV1` | its handlers take that earlier version too, through `From` |
 /// | `codec = Protobuf` | its [`Codec`], in place of JSON |
 ///

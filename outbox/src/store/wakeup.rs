@@ -26,6 +26,16 @@ impl Wakeup {
         self.poll_soon.notify_one();
     }
 
+    /// Waits for a signal of any kind, and uses it up.
+    #[cfg(feature = "testing")]
+    pub async fn signalled(&self) {
+        tokio::select! {
+            () = self.committed.notified() => {}
+            () = self.committing.notified() => {}
+            () = self.poll_soon.notified() => {}
+        }
+    }
+
     /// Waits for [`committed`](Self::committed), but no longer than `limit`.
     pub async fn wait_for_commit(&self, limit: Duration) {
         let _ = tokio::time::timeout(limit, self.committed.notified()).await;

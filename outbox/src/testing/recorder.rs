@@ -6,10 +6,10 @@ use crate::{Event, Failure, Message, Publisher};
 
 /// A [`Publisher`] that keeps what it is given. Its clones share it. See the [module](super).
 #[derive(Debug, Clone, Default)]
-pub struct Recorder(Arc<Mutex<State>>);
+pub struct Recorder(Arc<Mutex<Recording>>);
 
 #[derive(Debug, Default)]
-struct State {
+struct Recording {
     messages: Vec<Message>,
     is_down: bool,
 }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use outbox_tests::{
-    AnyOutbox, Db, Kind, Probe, Server,
+    AnyOutbox, Db, Kind, Server, Spy,
     brokers::{Broker, Site},
     map_outbox, ms,
     process::{Journal, Process},
@@ -77,7 +77,7 @@ async fn memory(db: &Db) -> String {
 
 async fn idle(db: &Db) -> String {
     let config =
-        (0..50).fold(Counter::default().config("one"), |config, n| config.publisher(format!("p{n}"), Probe::ok()));
+        (0..50).fold(Counter::default().config("one"), |config, n| config.publisher(format!("p{n}"), Spy::ok()));
     db.sql("CREATE EXTENSION pg_stat_statements").await;
     let _relay = db.start(config).await;
     tokio::time::sleep(ms(3000)).await;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, process::Stdio, time::Instant};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use outbox::{Envelope, Incoming};
 use outbox_tests::{
-    Db, Kind, Probe, Scratch, Server,
+    Db, Kind, Scratch, Server, Spy,
     brokers::{Broker, Site},
     handlers::{Shipped, Step},
     map_outbox, ms, until,
@@ -45,7 +45,7 @@ fn debezium(url: &url::Url) -> anyhow::Result<tokio::process::Child> {
 async fn main() -> anyhow::Result<()> {
     let server = Server::with_options("postgres", "-c wal_level=logical").await;
     let (scratch, site) = (Scratch::create(Kind::Postgres, &server.url).await, Site::shared("kafka").await);
-    let (db, local, remote) = (Db::connect(&scratch.url).await, Probe::ok(), Probe::ok());
+    let (db, local, remote) = (Db::connect(&scratch.url).await, Spy::ok(), Spy::ok());
     let other = map_outbox!(db, outbox => outbox.with_prefix("other")?);
     db.migrate().await.and(other.migrate().await)?;
     let _consumer = other.start(Broker::new(&site.url).consume(remote.config(&["shipped"]), &site.topic).await).await;

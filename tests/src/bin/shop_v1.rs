@@ -8,6 +8,9 @@ async fn mail(event: &Step, ctx: &Context) -> Result<(), Failure> {
     if event.key == "poison" {
         std::process::exit(1);
     }
+    if event.key == "slow" && std::env::var_os("IS_DOOMED").is_some() {
+        std::future::pending::<()>().await;
+    }
     process::note(format_args!("mail {} {} {} v1", event.key, event.n, ctx.attempt()));
     Ok(())
 }

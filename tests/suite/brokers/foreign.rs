@@ -93,12 +93,12 @@ async fn every_record_is_stored_mapped_skipped_or_kept(name: &str, db: Db) {
 }
 
 async fn a_record_is_acknowledged_only_after_the_commit(name: &str, db: Db) {
-    let (site, probe) = (Site::shared(name).await, Probe::ok());
+    let (site, spy) = (Site::shared(name).await, Spy::ok());
     db.sql("CREATE TRIGGER no BEFORE INSERT ON outbox BEGIN SELECT raise(ABORT, 'the disk is full'); END").await;
     let _consumer = consume(&site, &db).await;
     let sender = map_outbox!(db, outbox => outbox.with_prefix("sender").unwrap());
     sender.migrate().await.unwrap();
-    let _publisher = sender.start(probe.config(&[]).publisher("broker", Broker::new(&site.url))).await;
+    let _publisher = sender.start(spy.config(&[]).publisher("broker", Broker::new(&site.url))).await;
     db.sql(&format!(
         "INSERT INTO sender_outbox (event_type, topic, payload) VALUES ('test.any.v1', '{}', '{{}}')",
         site.topic

@@ -30,7 +30,7 @@ pub(crate) use brokers;
 
 /// Reads the site's topic into `db`, where it waits, since there are no handlers.
 async fn consume(site: &Site, db: &Db) -> Relay {
-    db.start(Broker::new(&site.url).consume(Probe::ok().config(&[]), &site.topic).await).await
+    db.start(Broker::new(&site.url).consume(Spy::ok().config(&[]), &site.topic).await).await
 }
 
 async fn stored(db: &Db) -> Vec<Message> {

@@ -18,15 +18,15 @@ async fn the_context_crosses_handlers_and_the_broker() {
     let _guard = tracing_subscriber::registry()
         .with(tracing_opentelemetry::layer().with_tracer(provider.tracer("test")))
         .set_default();
-    let (site, scratch, probe) = (Site::shared("webhook").await, Scratch::create(Kind::Sqlite, "").await, Probe::ok());
+    let (site, scratch, spy) = (Site::shared("webhook").await, Scratch::create(Kind::Sqlite, "").await, Spy::ok());
     let (orders, broker) = (Db::connect(&scratch.url).await, Broker::new(&site.url));
     let billing = map_outbox!(orders, outbox => outbox.with_prefix("billing").unwrap());
     orders.migrate().await.and(billing.migrate().await).unwrap();
-    let consumer = billing.start(broker.consume(probe.config(&["shipped"]), "orders").await).await;
-    let publisher = orders.start(probe.config(&["translate"]).publisher("broker", broker)).await;
+    let consumer = billing.start(broker.consume(spy.config(&["shipped"]), "orders").await).await;
+    let publisher = orders.start(spy.config(&["translate"]).publisher("broker", broker)).await;
 
     orders.send(Step::new("a", 1)).instrument(tracing::info_span!("request")).await;
-    probe.finished("shipped", 1).await;
+    spy.finished("shipped", 1).await;
     publisher.shutdown().await.and(consumer.shutdown().await).unwrap();
 
     let spans = exporter.get_finished_spans().unwrap();

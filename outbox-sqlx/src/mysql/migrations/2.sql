@@ -2,12 +2,14 @@
 -- transactions, so it gives up after a second. MySQL copies a table to add a check to it. So a large one is left without
 -- the check, and a relay then gives a new id to a message whose id is no UUID.
 SET @`lock_wait` = @@session.lock_wait_timeout, SESSION lock_wait_timeout = 1;
+-- Inside a SET, this count would lock the rows.
+SELECT count(*) INTO @`rows` FROM (SELECT 1 FROM @outbox LIMIT 20000) few;
 SET @`change` = IF(
     (SELECT count(*) FROM information_schema.table_constraints
      WHERE constraint_schema = @database AND table_name = '@base' AND constraint_name = '@base_id_is_a_uuid') = 0,
     'DO 0',
     concat('ALTER TABLE @outbox DROP CONSTRAINT @base_id_is_a_uuid', IF(
-        (SELECT count(*) FROM (SELECT 1 FROM @outbox LIMIT 20000) few) = 20000,
+        @`rows` = 20000,
         '',
         ', ADD CONSTRAINT @base_id_is_valid CHECK (id REGEXP ''^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$'')')));
 PREPARE outbox_change FROM @`change`;

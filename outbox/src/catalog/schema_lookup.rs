@@ -1,4 +1,4 @@
-//! Finds an event's schemas if it has them. Method lookup tries `Probe<E>` before `&Probe<E>`.
+//! Finds an event's schemas if it has them. Method lookup tries `SchemaLookup<E>` before `&SchemaLookup<E>`.
 
 use std::marker::PhantomData;
 
@@ -6,9 +6,9 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 
 use super::Shape;
 
-pub struct Probe<E>(PhantomData<E>);
+pub struct SchemaLookup<E>(PhantomData<E>);
 
-impl<E> Probe<E> {
+impl<E> SchemaLookup<E> {
     pub const NEW: Self = Self(PhantomData);
 }
 
@@ -16,7 +16,7 @@ pub trait WithSchema {
     fn shape(&self) -> Option<Shape>;
 }
 
-impl<E: JsonSchema> WithSchema for Probe<E> {
+impl<E: JsonSchema> WithSchema for SchemaLookup<E> {
     fn shape(&self) -> Option<Shape> {
         let settings = || SchemaSettings::draft07().with(|settings| settings.meta_schema = None);
         let schema = |settings: SchemaSettings| settings.into_generator().into_root_schema_for::<E>().to_value();
@@ -30,4 +30,4 @@ pub trait WithoutSchema {
     }
 }
 
-impl<E> WithoutSchema for &Probe<E> {}
+impl<E> WithoutSchema for &SchemaLookup<E> {}

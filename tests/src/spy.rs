@@ -37,7 +37,7 @@ impl Call {
 type Script = dyn Fn(Call) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync;
 
 #[derive(Clone)]
-pub struct Probe {
+pub struct Spy {
     script: Arc<Script>,
     record: Arc<Mutex<Record>>,
     overlapped: Arc<AtomicBool>,
@@ -50,7 +50,7 @@ struct Record {
     running: HashSet<(String, String)>,
 }
 
-impl Probe {
+impl Spy {
     /// Every call succeeds.
     pub fn ok() -> Self {
         Self::failing(|_| None)
@@ -90,7 +90,7 @@ impl Probe {
     }
 
     async fn call(&self, handler: &str, message: &Message, context: Option<&Context>, n: u64) -> Result<(), Failure> {
-        struct Running<'a>(&'a Probe, (String, String));
+        struct Running<'a>(&'a Spy, (String, String));
         impl Drop for Running<'_> {
             fn drop(&mut self) {
                 self.0.record.lock().running.remove(&self.1);
@@ -165,7 +165,7 @@ impl Probe {
 }
 
 /// Its calls are those of the handler `publish`.
-impl Publisher for Probe {
+impl Publisher for Spy {
     async fn publish(&self, message: &Message) -> Result<(), Failure> {
         let n = serde_json::from_slice(message.payload()).map_or(0, |step: Step| step.n);
         self.call("publish", message, None, n).await
@@ -189,14 +189,14 @@ impl Gate {
         self.0.subscribe().wait_for(|open| *open).await.unwrap();
     }
 
-    /// A probe that fails as `failure` says while this is closed.
-    pub fn fails_while_closed(&self, failure: impl Fn(&Call) -> Option<Failure> + Send + Sync + 'static) -> Probe {
+    /// A spy that fails as `failure` says while this is closed.
+    pub fn fails_while_closed(&self, failure: impl Fn(&Call) -> Option<Failure> + Send + Sync + 'static) -> Spy {
         let gate = self.clone();
-        Probe::failing(move |call| failure(call).filter(|_| !gate.is_open()))
+        Spy::failing(move |call| failure(call).filter(|_| !gate.is_open()))
     }
 
-    /// A probe whose selected calls wait until this is open.
-    pub fn holds(&self, select: impl Fn(&Call) -> bool + Send + Sync + 'static) -> Probe {
+    /// A spy whose selected calls wait until this is open.
+    pub fn holds(&self, select: impl Fn(&Call) -> bool + Send + Sync + 'static) -> Spy {
         self.holds_and_fails(select, |_| None)
     }
 
@@ -205,9 +205,9 @@ impl Gate {
         &self,
         select: impl Fn(&Call) -> bool + Send + Sync + 'static,
         failure: impl Fn(&Call) -> Option<Failure> + Send + Sync + 'static,
-    ) -> Probe {
+    ) -> Spy {
         let gate = self.clone();
-        Probe::new(move |call| {
+        Spy::new(move |call| {
             let (gate, failure) = (select(&call).then(|| gate.clone()), failure(&call));
             async move {
                 if let Some(gate) = gate {

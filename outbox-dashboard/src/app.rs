@@ -1,0 +1,11 @@
+//! What every page and action is given.
+
+use outbox_sqlx::admin::Admin;
+
+use crate::history::History;
+
+#[derive(Clone)]
+pub struct App {
+    pub admin: Admin,
+    pub history: History,
+}

@@ -1,0 +1,797 @@
+-- add a relay
+INSERT INTO "outbox_relays" (id, started_at, expires_at, manifest) VALUES ($1, $2, $3, $4);
+
+-- age a table
+UPDATE "outbox" SET created_at = created_at + (0 - $1) * interval '1 microsecond', deliver_at = deliver_at + (0 - $1) *
+    interval '1 microsecond';
+
+-- age the lanes
+UPDATE "outbox_lanes" SET due_at = CASE WHEN due_at % $1 > $2 THEN due_at - $2 ELSE due_at - due_at % $1 + 1 END
+    WHERE due_at < $3;
+
+-- begin
+BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL
+    enable_sort = off; SET LOCAL jit = off; SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL row_security =
+    off; SELECT set_config('idle_in_transaction_session_timeout', least(nullif(date_part('epoch',
+    current_setting('idle_in_transaction_session_timeout')::interval) * 1000, 0), 600000)::bigint::text, true),
+    set_config('statement_timeout', least(nullif(date_part('epoch', current_setting('statement_timeout')::interval) *
+    1000, 0), 600000)::bigint::text, true), set_config('tcp_user_timeout',
+    least(nullif(rtrim(current_setting('tcp_user_timeout'), 'ms')::bigint, 0), 600000)::bigint::text, true),
+    pg_advisory_xact_lock_shared((<id> # '"outbox_state"'::regclass::oid::bigint));
+
+-- begin a handler's transaction
+BEGIN; SELECT set_config('idle_in_transaction_session_timeout', least(nullif(date_part('epoch',
+    current_setting('idle_in_transaction_session_timeout')::interval) * 1000, 0), 900000)::bigint::text, true),
+    set_config('statement_timeout', least(nullif(date_part('epoch', current_setting('statement_timeout')::interval) *
+    1000, 0), 900000)::bigint::text, true), set_config('tcp_user_timeout',
+    least(nullif(rtrim(current_setting('tcp_user_timeout'), 'ms')::bigint, 0), 900000)::bigint::text, true),
+    pg_advisory_xact_lock_shared((<id> # '"outbox_state"'::regclass::oid::bigint)), set_config('outbox.own_role',
+    current_setting('role'), true), set_config('outbox.own_path', current_setting('search_path'), true);
+
+-- check a handler's transaction
+SELECT
+    WHERE set_config('outbox.handlers_role', current_setting('role'), true) || set_config('outbox.handlers_path',
+    current_setting('search_path'), true) IS NULL; SELECT
+    WHERE CASE WHEN current_setting('outbox.own_role', true) <> '' THEN set_config('role',
+    current_setting('outbox.own_role'), true) || set_config('search_path', current_setting('outbox.own_path'), true) IS
+    NULL END; SELECT CASE WHEN (<id>)::bigint = (SELECT token
+    FROM "outbox_lanes"
+    WHERE lane IN ((<id>)::bigint, -9223372036854775807) AND subscriber = E'main'::text
+    ORDER BY lane DESC LIMIT 1) AND NOT (current_setting('transaction_read_only') = 'on') THEN 1 ELSE 0 END
+    FROM "outbox_marks"
+    WHERE position = (1)::bigint AND handler = E'main/write'::text;
+
+-- check the counters
+SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4, (SELECT
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c5, CASE WHEN
+    current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c6, (SELECT CASE WHEN
+    has_sequence_privilege(counter, 'SELECT, USAGE') THEN pg_sequence_last_value(counter) END
+    FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found) AS c7, CASE WHEN
+    (SELECT seqcache <> 1 OR seqincrement < 0
+    FROM pg_sequence
+    WHERE seqrelid = (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass)) THEN 2 WHEN (SELECT seq
+    FROM "outbox"
+    WHERE seq > (SELECT CASE WHEN has_sequence_privilege(counter, 'SELECT, USAGE') THEN pg_sequence_last_value(counter)
+    END
+    FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found)
+    ORDER BY seq LIMIT 1) IS NOT NULL THEN 1 ELSE 0 END AS c8, (SELECT position
+    FROM "outbox_messages"
+    WHERE position > 0
+    ORDER BY position DESC LIMIT 1) AS c9, (SELECT -position
+    FROM "outbox_messages"
+    WHERE position < 0
+    ORDER BY position LIMIT 1) AS c10, CASE WHEN (SELECT seq
+    FROM "outbox"
+    WHERE deliver_at <= statement_timestamp() AND seq > 0
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11
+    FROM "outbox_state" s
+    WHERE s.id = 1;
+
+-- commit
+COMMIT;
+
+-- copy new messages
+INSERT INTO "outbox_messages" (position, lane, flags, routed_at, id, event_type, aggregate_id, topic, source,
+    content_type, headers, created_at, ready_at, size, payload) SELECT b.position, b.lane, b.flags, (SELECT
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint), coalesce((b.new_id)::uuid, t.id),
+    (t.event_type)::text, CASE WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN (t.aggregate_id)::text
+    END, CASE WHEN octet_length(trim(t.topic)) > 0 THEN substr((t.topic)::text, 1, 2048) END, CASE WHEN
+    octet_length(trim(t.source)) > 0 THEN substr((t.source)::text, 1, 2048) END, CASE WHEN
+    octet_length(trim(t.content_type)) > 0 THEN substr((t.content_type)::text, 1, 2048) END, (t.headers)::text,
+    coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) *
+    1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at),
+    1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint)),
+    greatest(coalesce((CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at),
+    1e12) * 1000000 END)::bigint, (CASE WHEN t.ready_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch',
+    t.ready_at), 1e12) * 1000000 END)::bigint, 0), coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN
+    least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint))), (coalesce(octet_length(t.payload_bytes), 0)::bigint +
+    coalesce(octet_length(t.headers::text), 0) + coalesce(pg_column_size(t.payload)::bigint * CASE WHEN
+    pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END, 0)), CASE WHEN octet_length(t.payload_bytes) > 0 THEN
+    t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
+    'SQL_ASCII' ELSE 'UTF8' END::name)), '') END
+    FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::text[]) AS b(seq, position, lane, flags,
+    new_id), LATERAL (SELECT *
+    FROM "outbox" t
+    WHERE t.seq = b.seq OFFSET 0) t;
+
+-- count each subscriber's work
+SELECT t.subscriber AS c0, t.pending AS c1, t.retrying AS c2, t.held AS c3, t.dead AS c4, t.first_head AS c5
+    FROM (SELECT subscriber, (sum(pending))::bigint AS pending, (sum(CASE WHEN state IN (1, 6) THEN 1 ELSE 0
+    END))::bigint AS retrying, (sum(CASE WHEN state IN (2, 3) THEN 1 ELSE 0 END))::bigint AS held, 0 AS dead, min(CASE
+    WHEN pending > 0 THEN head END) AS first_head
+    FROM "outbox_lanes" GROUP BY subscriber
+    UNION ALL SELECT subscriber, (sum(replaying))::bigint, 0, 0, (sum(1 - replaying))::bigint, NULL
+    FROM "outbox_dead_letters" GROUP BY subscriber) t;
+
+-- count what is in no lane
+SELECT (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c0, (SELECT count(*)
+    FROM "outbox" t
+    WHERE seq > 0 AND deliver_at IS NULL) AS c1, (SELECT count(*)
+    FROM "outbox" t
+    WHERE seq > 0 AND deliver_at <= statement_timestamp()) AS c2, (SELECT count(*)
+    FROM "outbox" t
+    WHERE seq > 0 AND deliver_at > statement_timestamp()) AS c3, (SELECT count(*)
+    FROM "outbox_messages"
+    WHERE position BETWEEN -9223372036854775807 AND -1) AS c4, (SELECT greatest(coalesce((CASE WHEN t.deliver_at >=
+    '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (CASE WHEN
+    t.ready_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.ready_at), 1e12) * 1000000 END)::bigint, 0),
+    coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) *
+    1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at),
+    1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint)))
+    FROM "outbox" t
+    WHERE seq > 0 AND deliver_at IS NULL
+    ORDER BY deliver_at, seq LIMIT 1) AS c5, (SELECT greatest(coalesce((CASE WHEN t.deliver_at >= '1971-01-01 00:00+00'
+    THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.ready_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.ready_at), 1e12) * 1000000 END)::bigint, 0), coalesce((CASE WHEN
+    t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint,
+    (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000
+    END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint)))
+    FROM "outbox" t
+    WHERE seq > 0 AND deliver_at <= statement_timestamp()
+    ORDER BY deliver_at, seq LIMIT 1) AS c6;
+
+-- delete dead letters
+DELETE
+    FROM "outbox_dead_letters"
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($14::bigint[], $15::bigint[], $16::text[]) AS b(lane, position, subscriber), LATERAL (SELECT ctid
+    FROM "outbox_dead_letters" t
+    WHERE t.lane = b.lane AND t.position = b.position AND t.subscriber = b.subscriber OFFSET 0) t));
+
+-- delete lanes
+DELETE
+    FROM "outbox_lanes"
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($1::bigint[], $2::text[]) AS b(lane, subscriber), LATERAL (SELECT ctid
+    FROM "outbox_lanes" t
+    WHERE t.lane = b.lane AND t.subscriber = b.subscriber OFFSET 0) t));
+
+-- delete marks
+DELETE
+    FROM "outbox_marks"
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($3::bigint[]) AS b(position), LATERAL (SELECT ctid
+    FROM "outbox_marks" t
+    WHERE t.position = b.position OFFSET 0) t));
+
+-- delete new messages
+DELETE
+    FROM "outbox"
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($1::bigint[]) AS b(seq), LATERAL (SELECT ctid
+    FROM "outbox" t
+    WHERE t.seq = b.seq OFFSET 0) t));
+
+-- delete old messages
+DELETE
+    FROM "outbox_messages"
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($1::bigint[], $2::bigint[]) AS b(position, lane), LATERAL (SELECT ctid
+    FROM "outbox_messages" t
+    WHERE t.position = b.position AND t.lane = b.lane OFFSET 0) t));
+
+-- delete waiting messages
+DELETE
+    FROM "outbox_messages"
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($1::bigint[], $2::bigint[]) AS b(position, lane), LATERAL (SELECT ctid
+    FROM "outbox_messages" t
+    WHERE t.position = b.position AND t.lane = b.lane OFFSET 0) t));
+
+-- enqueue
+INSERT INTO "outbox" (id, event_type, aggregate_id, payload, topic, headers, flags) SELECT (b.id)::uuid, b.event_type,
+    b.aggregate_id, (b.payload)::json, b.topic, (b.headers)::json, b.flags
+    FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::bigint[]) AS b(id,
+    event_type, aggregate_id, payload, topic, headers, flags) RETURNING pg_notify('outbox', '');
+
+-- extend lanes
+INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token) SELECT b.lane, b.subscriber, b.head,
+    b.tail, b.pending, b.due_at, b.token
+    FROM unnest($6::bigint[], $7::text[], $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::bigint[]) AS
+    b(lane, subscriber, head, tail, pending, due_at, token) ON CONFLICT (lane, subscriber) DO UPDATE SET head = CASE
+    WHEN "outbox_lanes".pending = 0 AND "outbox_lanes".token IS NULL THEN excluded.head ELSE "outbox_lanes".head END,
+    due_at = CASE WHEN "outbox_lanes".pending = 0 AND "outbox_lanes".due_at >= $13 THEN $14 ELSE "outbox_lanes".due_at
+    END, tail = excluded.tail, pending = "outbox_lanes".pending + excluded.pending;
+
+-- find blocked keys
+SELECT b.lane AS c0, (SELECT flags
+    FROM "outbox_messages" t
+    WHERE t.lane = b.lane AND t.position >= $1 AND t.position < $2
+    ORDER BY t.position LIMIT 1) AS c1
+    FROM unnest($3::bigint[]) AS b(lane);
+
+-- find dead letters
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
+    FROM (SELECT t.*
+    FROM unnest($1::bigint[], $2::bigint[], $3::text[]) AS b(lane, position, subscriber), LATERAL (SELECT *
+    FROM "outbox_dead_letters" t
+    WHERE t.lane = b.lane AND t.position = b.position AND t.subscriber = b.subscriber OFFSET 0) t) d;
+
+-- find expired inbox ids
+SELECT id
+    FROM "outbox_inbox"
+    WHERE expires_at < $1
+    ORDER BY expires_at LIMIT $2;
+
+-- find lanes
+SELECT t.subscriber AS c0, t.token AS c1, t.due_at AS c2, t.pack AS c3
+    FROM unnest($1::bigint[], $2::text[]) AS b(lane, subscriber), LATERAL (SELECT *
+    FROM "outbox_lanes" t
+    WHERE t.lane = b.lane AND t.subscriber = b.subscriber OFFSET 0) t;
+
+-- find messages
+SELECT t.lane AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
+    'SQL_ASCII' ELSE 'UTF8' END::name)) AS c2, convert_to(t.aggregate_id, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c3, convert_to(t.topic, (SELECT CASE getdatabaseencoding()
+    WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c4, convert_to(t.source, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(t.content_type,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6, t.position AS
+    c7, t.created_at AS c8, t.ready_at AS c9, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0))
+    AS c10, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
+    'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c11, CASE WHEN 1 = 0 THEN t.payload END AS c12
+    FROM unnest($1::bigint[], $2::bigint[]) AS b(lane, position), LATERAL (SELECT *
+    FROM "outbox_messages" t
+    WHERE t.lane = b.lane AND t.position = b.position OFFSET 0) t;
+
+-- find routed messages by id
+SELECT t.id AS c0, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)) AS c1
+    FROM (SELECT b.sent AS id, (SELECT event_type
+    FROM "outbox_messages" m
+    WHERE m.id = (b.sent)::uuid AND m.topic IS NOT NULL LIMIT 1) AS event_type
+    FROM unnest($1::text[]) AS b(sent)) t;
+
+-- find the new inbox ids
+SELECT t.id
+    FROM unnest($1::text[]) AS b(id), LATERAL (SELECT *
+    FROM "outbox_inbox" t
+    WHERE t.id = b.id AND t.token = $2 OFFSET 0) t;
+
+-- find unrouted messages by id
+SELECT t.id AS c0, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)) AS c1
+    FROM "outbox" t
+    WHERE EXISTS (SELECT
+    FROM pg_publication_rel
+    WHERE prrelid = '"outbox"'::regclass) AND EXISTS (SELECT
+    FROM pg_replication_slots
+    WHERE database = current_database()) AND deliver_at IS NULL AND seq > 0 AND topic IS NOT NULL AND id IN (SELECT
+    (b.sent)::uuid
+    FROM unnest($1::text[]) AS b(sent));
+
+-- find untaken messages
+SELECT t.position AS c0, t.lane AS c1
+    FROM "outbox_messages" t
+    WHERE t.position < 0 AND NOT ((t.flags & 4) <> 0) AND t.routed_at <= $1 AND t.position < $2
+    ORDER BY t.position DESC LIMIT 1000;
+
+-- give a handler's settings back
+; SELECT
+    WHERE set_config('role', current_setting('outbox.handlers_role'), true) || set_config('search_path',
+    current_setting('outbox.handlers_path'), true) IS NULL;
+
+-- group dead letters
+SELECT d.subscriber AS c0, d.handler AS c1, d.event_type AS c2, d.error AS c3, count(*) AS c4, max(d.dead_at) AS c5
+    FROM "outbox_dead_letters" d LEFT JOIN "outbox_messages" t ON t.lane = d.lane AND t.position = d.position
+    WHERE d.position <> 0 AND d.replaying = 0 GROUP BY d.subscriber, d.handler, d.event_type, d.error
+    ORDER BY count(*) DESC, max(d.dead_at) DESC LIMIT 9;
+
+-- group waiting messages
+SELECT convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
+    END::name)) AS c0, count(*) AS c1, count(CASE WHEN (t.flags & 4) <> 0 THEN 1 END) AS c2, min(t.ready_at) AS c3
+    FROM "outbox_messages" t
+    WHERE t.position < 0 GROUP BY t.event_type
+    ORDER BY min(t.ready_at), t.event_type;
+
+-- list dead letters
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8, t.id AS c9, convert_to(t.aggregate_id, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c10, d.dead_at AS c11
+    FROM "outbox_dead_letters" d LEFT JOIN "outbox_messages" t ON t.lane = d.lane AND t.position = d.position
+    WHERE d.position <> 0 AND d.replaying = 0
+    ORDER BY d.position, d.subscriber LIMIT 9;
+
+-- list stalled lanes
+SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    FROM "outbox_lanes" t
+    WHERE t.state <> 0
+    ORDER BY t.head, t.subscriber LIMIT 9;
+
+-- list the writers
+SELECT CASE WHEN pid IS NOT NULL THEN virtualtransaction END
+    FROM pg_locks
+    WHERE relation = '"outbox"'::regclass AND mode = 'RowExclusiveLock' AND pid IS DISTINCT
+    FROM pg_backend_pid() AND database = (SELECT oid
+    FROM pg_database
+    WHERE datname = current_database());
+
+-- load bodies
+SELECT t.id AS c0, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)) AS c1, convert_to(t.aggregate_id, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
+    'SQL_ASCII' ELSE 'UTF8' END::name)) AS c2, convert_to(t.topic, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c3, convert_to(t.source, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c4, convert_to(t.content_type, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, t.position AS c6,
+    t.created_at AS c7, t.ready_at AS c8, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) AS
+    c9, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <= 16777216 THEN
+    convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
+    END::name)) END AS c10, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <=
+    16777216 THEN t.payload END AS c11
+    FROM "outbox_messages" t
+    WHERE lane = $1 AND position BETWEEN $2 AND $3
+    ORDER BY position;
+
+-- lock due lanes
+SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    FROM "outbox_lanes" t
+    WHERE subscriber = $1 AND due_at > 0 AND due_at BETWEEN $2 AND $3 + (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint)
+    ORDER BY due_at LIMIT $4 FOR UPDATE SKIP LOCKED;
+
+-- lock lanes
+SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    FROM unnest($1::bigint[], $2::text[]) AS b(lane, subscriber), LATERAL (SELECT *
+    FROM "outbox_lanes" t
+    WHERE t.lane = b.lane AND t.subscriber = b.subscriber OFFSET 0 FOR UPDATE) t;
+
+-- look for change data capture
+SELECT 1
+    FROM "outbox_state"
+    WHERE id = 1 AND EXISTS (SELECT
+    FROM pg_publication_rel
+    WHERE prrelid = '"outbox"'::regclass) AND EXISTS (SELECT
+    FROM pg_replication_slots
+    WHERE database = current_database());
+
+-- mark a completion
+INSERT INTO "outbox_marks" (position, handler) VALUES ($1, $2) ON CONFLICT DO NOTHING;
+
+-- mark discards
+INSERT INTO "outbox_marks" (position, handler) SELECT b.position, b.handler
+    FROM unnest($17::bigint[], $18::text[]) AS b(position, handler) ON CONFLICT DO NOTHING;
+
+-- move a range of new messages
+WITH moved AS ( DELETE
+    FROM "outbox"
+    WHERE deliver_at IS NULL AND seq > 0 AND seq BETWEEN $1 AND $2 AND seq = ($3::bigint[])[width_bucket(seq,
+    $3::bigint[])] RETURNING *, width_bucket(seq, $3::bigint[]) AS place) INSERT INTO "outbox_messages" (position, lane,
+    flags, routed_at, id, event_type, aggregate_id, topic, source, content_type, headers, created_at, ready_at, size,
+    payload) SELECT ($4::bigint[])[t.place], ($5::bigint[])[t.place], ($6::bigint[])[t.place], (SELECT
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint), t.id, (t.event_type)::text, CASE WHEN
+    octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN (t.aggregate_id)::text END, CASE WHEN
+    octet_length(trim(t.topic)) > 0 THEN substr((t.topic)::text, 1, 2048) END, CASE WHEN octet_length(trim(t.source)) >
+    0 THEN substr((t.source)::text, 1, 2048) END, CASE WHEN octet_length(trim(t.content_type)) > 0 THEN
+    substr((t.content_type)::text, 1, 2048) END, (t.headers)::text, coalesce((CASE WHEN t.created_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.deliver_at >=
+    '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint)), greatest(coalesce((CASE WHEN t.deliver_at >=
+    '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (CASE WHEN
+    t.ready_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.ready_at), 1e12) * 1000000 END)::bigint, 0),
+    coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) *
+    1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at),
+    1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))),
+    (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
+    coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
+    0)), CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END
+    FROM moved t;
+
+-- notify other relays
+SELECT pg_notify('outbox', '');
+
+-- poll
+SET LOCAL row_security = off; SELECT (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c0,
+    s.roster AS c1, CASE WHEN current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c2, CASE WHEN
+    s.rescan IS NULL THEN 0 ELSE 1 END AS c3, (SELECT seq
+    FROM "outbox"
+    WHERE deliver_at IS NULL AND seq > 0 AND seq > (0)::bigint
+    ORDER BY deliver_at, seq LIMIT 1) AS c4, (SELECT coalesce((CASE WHEN deliver_at >= '1971-01-01 00:00+00' THEN
+    least(date_part('epoch', deliver_at), 1e12) * 1000000 END)::bigint, 0)
+    FROM "outbox"
+    WHERE deliver_at IS NOT NULL AND seq > 0
+    ORDER BY deliver_at, seq LIMIT 1) AS c5 , (SELECT due_at
+    FROM "outbox_lanes"
+    WHERE subscriber = E'broker'::text AND due_at > 0 AND due_at BETWEEN (0)::bigint AND (3600000000)::bigint + (SELECT
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint)
+    ORDER BY due_at LIMIT 1), (SELECT due_at
+    FROM "outbox_lanes"
+    WHERE subscriber = E'broker'::text AND due_at > 0 AND due_at BETWEEN (1000000000000000000)::bigint AND
+    (<id>)::bigint + (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint)
+    ORDER BY due_at LIMIT 1), (SELECT due_at
+    FROM "outbox_lanes"
+    WHERE subscriber = E'main'::text AND due_at > 0 AND due_at BETWEEN (0)::bigint AND (3600000000)::bigint + (SELECT
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint)
+    ORDER BY due_at LIMIT 1), (SELECT due_at
+    FROM "outbox_lanes"
+    WHERE subscriber = E'main'::text AND due_at > 0 AND due_at BETWEEN (1000000000000000000)::bigint AND (<id>)::bigint
+    + (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint)
+    ORDER BY due_at LIMIT 1)
+    FROM "outbox_state" s
+    WHERE s.id = 1;
+
+-- read a key's dead letters
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
+    FROM "outbox_dead_letters" d
+    WHERE lane = $1 AND position >= $2;
+
+-- read a lane's replays
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
+    FROM "outbox_dead_letters" d
+    WHERE d.lane = $1 AND d.subscriber = $2 AND d.replaying = 1
+    ORDER BY d.position LIMIT $3;
+
+-- read lanes' messages
+SELECT t.lane AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
+    'SQL_ASCII' ELSE 'UTF8' END::name)) AS c2, convert_to(t.aggregate_id, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c3, convert_to(t.topic, (SELECT CASE getdatabaseencoding()
+    WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c4, convert_to(t.source, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(t.content_type,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6, t.position AS
+    c7, t.created_at AS c8, t.ready_at AS c9, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0))
+    AS c10, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <= 4096 THEN
+    convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
+    END::name)) END AS c11, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <= 4096
+    THEN t.payload END AS c12
+    FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS b(lane, head, tail), LATERAL ( SELECT *
+    FROM "outbox_messages" t
+    WHERE t.lane = b.lane AND t.position BETWEEN b.head AND b.tail
+    ORDER BY t.position LIMIT $4) t;
+
+-- read marks
+SELECT t.position AS c0, t.handler AS c1
+    FROM unnest($1::bigint[]) AS b(position), LATERAL (SELECT *
+    FROM "outbox_marks" t
+    WHERE t.position = b.position OFFSET 0) t;
+
+-- read new and scheduled messages
+SELECT *
+    FROM (SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.deliver_at IS NULL THEN 0 WHEN t.deliver_at < '1971-01-01
+    00:00+00' THEN 1 ELSE 2 END AS c2, CASE WHEN (SELECT seq
+    FROM "outbox"
+    WHERE deliver_at <= statement_timestamp() AND seq > 0
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c3, t.id AS c4, convert_to((t.event_type)::text,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(CASE
+    WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN (t.aggregate_id)::text END, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6, convert_to(CASE WHEN
+    octet_length(trim(t.topic)) > 0 THEN substr((t.topic)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c7, convert_to(CASE WHEN octet_length(trim(t.source)) > 0
+    THEN substr((t.source)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c8, convert_to(CASE WHEN octet_length(trim(t.content_type)) > 0 THEN
+    substr((t.content_type)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c9, 0 AS c10, coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN
+    least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint)) AS c11, greatest(coalesce((CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.ready_at >=
+    '1971-01-01 00:00+00' THEN least(date_part('epoch', t.ready_at), 1e12) * 1000000 END)::bigint, 0), coalesce((CASE
+    WHEN t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) * 1000000
+    END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) *
+    1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c12,
+    (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
+    coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
+    0)) AS c13, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN octet_length(t.payload_bytes) >
+    0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END END AS c15
+    FROM "outbox" t
+    WHERE t.deliver_at IS NULL AND t.seq > 0 AND t.seq > $1
+    ORDER BY deliver_at, seq LIMIT $2) a
+    UNION ALL SELECT *
+    FROM (SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.deliver_at IS NULL THEN 0 WHEN t.deliver_at < '1971-01-01
+    00:00+00' THEN 1 ELSE 2 END AS c2, CASE WHEN (SELECT seq
+    FROM "outbox"
+    WHERE deliver_at <= statement_timestamp() AND seq > 0
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c3, t.id AS c4, convert_to((t.event_type)::text,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(CASE
+    WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN (t.aggregate_id)::text END, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6, convert_to(CASE WHEN
+    octet_length(trim(t.topic)) > 0 THEN substr((t.topic)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c7, convert_to(CASE WHEN octet_length(trim(t.source)) > 0
+    THEN substr((t.source)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c8, convert_to(CASE WHEN octet_length(trim(t.content_type)) > 0 THEN
+    substr((t.content_type)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c9, 0 AS c10, coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN
+    least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint)) AS c11, greatest(coalesce((CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.ready_at >=
+    '1971-01-01 00:00+00' THEN least(date_part('epoch', t.ready_at), 1e12) * 1000000 END)::bigint, 0), coalesce((CASE
+    WHEN t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) * 1000000
+    END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) *
+    1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c12,
+    (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
+    coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
+    0)) AS c13, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN octet_length(t.payload_bytes) >
+    0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END END AS c15
+    FROM "outbox" t
+    WHERE t.seq > 0 AND t.deliver_at < '1971-01-01 00:00+00'
+    ORDER BY deliver_at, seq LIMIT $2) b
+    UNION ALL SELECT *
+    FROM (SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.deliver_at IS NULL THEN 0 WHEN t.deliver_at < '1971-01-01
+    00:00+00' THEN 1 ELSE 2 END AS c2, CASE WHEN (SELECT seq
+    FROM "outbox"
+    WHERE deliver_at <= statement_timestamp() AND seq > 0
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c3, t.id AS c4, convert_to((t.event_type)::text,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(CASE
+    WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN (t.aggregate_id)::text END, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6, convert_to(CASE WHEN
+    octet_length(trim(t.topic)) > 0 THEN substr((t.topic)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c7, convert_to(CASE WHEN octet_length(trim(t.source)) > 0
+    THEN substr((t.source)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c8, convert_to(CASE WHEN octet_length(trim(t.content_type)) > 0 THEN
+    substr((t.content_type)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c9, 0 AS c10, coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN
+    least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint)) AS c11, greatest(coalesce((CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.ready_at >=
+    '1971-01-01 00:00+00' THEN least(date_part('epoch', t.ready_at), 1e12) * 1000000 END)::bigint, 0), coalesce((CASE
+    WHEN t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) * 1000000
+    END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) *
+    1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c12,
+    (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
+    coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
+    0)) AS c13, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN octet_length(t.payload_bytes) >
+    0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END END AS c15
+    FROM "outbox" t
+    WHERE t.seq > 0 AND t.deliver_at >= '1971-01-01 00:00+00' AND t.deliver_at <= statement_timestamp()
+    ORDER BY deliver_at, seq LIMIT $2) c;
+
+-- read new messages
+SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.deliver_at IS NULL THEN 0 WHEN t.deliver_at < '1971-01-01 00:00+00' THEN
+    1 ELSE 2 END AS c2, CASE WHEN (SELECT seq
+    FROM "outbox"
+    WHERE deliver_at <= statement_timestamp() AND seq > 0
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c3, t.id AS c4, convert_to((t.event_type)::text,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(CASE
+    WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN (t.aggregate_id)::text END, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6, convert_to(CASE WHEN
+    octet_length(trim(t.topic)) > 0 THEN substr((t.topic)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c7, convert_to(CASE WHEN octet_length(trim(t.source)) > 0
+    THEN substr((t.source)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c8, convert_to(CASE WHEN octet_length(trim(t.content_type)) > 0 THEN
+    substr((t.content_type)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c9, 0 AS c10, coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN
+    least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint)) AS c11, greatest(coalesce((CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.ready_at >=
+    '1971-01-01 00:00+00' THEN least(date_part('epoch', t.ready_at), 1e12) * 1000000 END)::bigint, 0), coalesce((CASE
+    WHEN t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) * 1000000
+    END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) *
+    1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c12,
+    (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
+    coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
+    0)) AS c13, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN octet_length(t.payload_bytes) >
+    0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END END AS c15
+    FROM "outbox" t
+    WHERE t.deliver_at IS NULL AND t.seq > 0 AND t.seq > $1
+    ORDER BY deliver_at, seq LIMIT $2;
+
+-- read old messages
+SELECT t.position AS c0, t.lane AS c1, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) AS c2,
+    CASE WHEN t.routed_at > $1 THEN NULL WHEN t.position NOT BETWEEN (SELECT coalesce(min(head), 0)
+    FROM "outbox_lanes"
+    WHERE lane = -9223372036854775807) AND (SELECT coalesce(max(tail), 0)
+    FROM "outbox_lanes"
+    WHERE lane = -9223372036854775807) AND (SELECT 1
+    FROM "outbox_lanes" l
+    WHERE l.lane = t.lane AND t.position <= l.tail AND (t.position >= l.head OR strpos(l.progress, '"set_aside"') > 0)
+    LIMIT 1) IS NULL AND (SELECT 1
+    FROM "outbox_dead_letters" d
+    WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL THEN 1 ELSE 0 END AS c3
+    FROM "outbox_messages" t
+    WHERE t.position <> 0 AND t.position > $2
+    ORDER BY t.position LIMIT $3;
+
+-- read the clock
+SELECT (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c0, s.roster AS c1, CASE WHEN
+    current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c2
+    FROM "outbox_state" s
+    WHERE s.id = 1;
+
+-- read the oldest pending message's time
+SELECT ready_at
+    FROM "outbox_messages"
+    WHERE position <> 0 AND position >= $1
+    ORDER BY position LIMIT 1;
+
+-- read the roster
+SELECT s.roster AS c0, t.document AS c1, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c2,
+    CASE WHEN current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c3, r.id AS c4, r.started_at AS c5,
+    r.expires_at AS c6, r.manifest AS c7
+    FROM "outbox_state" s JOIN "outbox_topology" t ON t.id = 1 LEFT JOIN "outbox_relays" r ON 1 = 1
+    WHERE s.id = 1;
+
+-- read the schema's version
+SELECT version AS c0, readable_by AS c1
+    FROM "outbox_schema"
+    ORDER BY version DESC LIMIT 1;
+
+-- read the time
+SELECT (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint);
+
+-- read waiting messages
+SELECT t.flags AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
+    'SQL_ASCII' ELSE 'UTF8' END::name)) AS c2, convert_to(t.aggregate_id, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c3, convert_to(t.topic, (SELECT CASE getdatabaseencoding()
+    WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c4, convert_to(t.source, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(t.content_type,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6, t.position AS
+    c7, t.created_at AS c8, t.ready_at AS c9, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0))
+    AS c10, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
+    'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c11, CASE WHEN 1 = 0 THEN t.payload END AS c12
+    FROM "outbox_messages" t
+    WHERE t.position < 0 AND t.position < $1
+    ORDER BY t.position DESC LIMIT $2;
+
+-- remember inbox ids
+INSERT INTO "outbox_inbox" (id, expires_at, token) SELECT b.id, b.expires_at, b.token
+    FROM unnest($1::text[], $2::bigint[], $3::bigint[]) AS b(id, expires_at, token) ON CONFLICT DO NOTHING;
+
+-- remove a relay
+DELETE
+    FROM "outbox_relays"
+    WHERE id = $1;
+
+-- search messages
+SELECT t.id AS c0, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)) AS c1, convert_to(t.aggregate_id, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
+    'SQL_ASCII' ELSE 'UTF8' END::name)) AS c2, convert_to(t.topic, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c3, convert_to(t.source, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c4, convert_to(t.content_type, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, t.position AS c6,
+    t.created_at AS c7, t.ready_at AS c8, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) AS
+    c9, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <= 9223372036854775807 THEN
+    convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
+    END::name)) END AS c10, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <=
+    9223372036854775807 THEN t.payload END AS c11
+    FROM "outbox_messages" t
+    WHERE t.position + 0 < 0 AND t.id = ($1)::uuid
+    ORDER BY t.lane ASC, t.position ASC LIMIT 1;
+
+-- search unrouted messages
+SELECT t.id AS c0, convert_to((t.event_type)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
+    'SQL_ASCII' ELSE 'UTF8' END::name)) AS c1, convert_to(CASE WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <>
+    0 THEN (t.aggregate_id)::text END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
+    END::name)) AS c2, convert_to(CASE WHEN octet_length(trim(t.topic)) > 0 THEN substr((t.topic)::text, 1, 2048) END,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c3, convert_to(CASE
+    WHEN octet_length(trim(t.source)) > 0 THEN substr((t.source)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding()
+    WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c4, convert_to(CASE WHEN
+    octet_length(trim(t.content_type)) > 0 THEN substr((t.content_type)::text, 1, 2048) END, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, 0 AS c6, coalesce((CASE WHEN
+    t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint,
+    (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000
+    END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint)) AS c7, greatest(coalesce((CASE
+    WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000
+    END)::bigint, (CASE WHEN t.ready_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.ready_at), 1e12) *
+    1000000 END)::bigint, 0), coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch',
+    t.created_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN
+    least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint))) AS c8, (coalesce(octet_length(t.payload_bytes), 0)::bigint +
+    coalesce(octet_length(t.headers::text), 0) + coalesce(pg_column_size(t.payload)::bigint * CASE WHEN
+    pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END, 0)) AS c9, CASE WHEN
+    (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
+    coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
+    0)) <= 9223372036854775807 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c10, CASE WHEN (coalesce(octet_length(t.payload_bytes), 0)::bigint +
+    coalesce(octet_length(t.headers::text), 0) + coalesce(pg_column_size(t.payload)::bigint * CASE WHEN
+    pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END, 0)) <= 9223372036854775807 THEN CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END END AS c11
+    FROM "outbox" t
+    WHERE 1 = 1 AND lower((t.id)::text) = $1
+    ORDER BY t.seq + 0 DESC LIMIT 1;
+
+-- take the lock for pruning
+SELECT id
+    FROM "outbox_state"
+    WHERE id = 2 FOR UPDATE;
+
+-- take the route lock
+SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4, (SELECT
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c5, CASE WHEN
+    current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c6
+    FROM "outbox_state" s
+    WHERE s.id = 1 FOR UPDATE;
+
+-- touch every table
+SET LOCAL row_security = off; SELECT 1
+    FROM "outbox"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_messages"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_lanes"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_dead_letters"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_marks"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_inbox"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_relays"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_topology"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_state"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_schema"
+    WHERE 1 = 0;
+
+-- try the route lock
+SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4, (SELECT
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c5, CASE WHEN
+    current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c6, (SELECT CASE WHEN
+    has_sequence_privilege(counter, 'SELECT, USAGE') THEN pg_sequence_last_value(counter) END
+    FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found) AS c7, CASE WHEN
+    (SELECT seqcache <> 1 OR seqincrement < 0
+    FROM pg_sequence
+    WHERE seqrelid = (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass)) THEN 2 WHEN (SELECT seq
+    FROM "outbox"
+    WHERE seq > (SELECT CASE WHEN has_sequence_privilege(counter, 'SELECT, USAGE') THEN pg_sequence_last_value(counter)
+    END
+    FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found)
+    ORDER BY seq LIMIT 1) IS NOT NULL THEN 1 ELSE 0 END AS c8, (SELECT position
+    FROM "outbox_messages"
+    WHERE position > 0
+    ORDER BY position DESC LIMIT 1) AS c9, (SELECT -position
+    FROM "outbox_messages"
+    WHERE position < 0
+    ORDER BY position LIMIT 1) AS c10, CASE WHEN (SELECT seq
+    FROM "outbox"
+    WHERE deliver_at <= statement_timestamp() AND seq > 0
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11
+    FROM "outbox_state" s
+    WHERE s.id = 1 FOR UPDATE SKIP LOCKED;
+
+-- write dead letters
+INSERT INTO "outbox_dead_letters" (lane, position, subscriber, dead_at, attempts, replaying, event_type, handler,
+    error, progress) SELECT b.lane, b.position, b.subscriber, b.dead_at, b.attempts, b.replaying, b.event_type,
+    b.handler, b.error, b.progress
+    FROM unnest($14::bigint[], $15::bigint[], $16::text[], $17::bigint[], $18::bigint[], $19::bigint[], $20::text[],
+    $21::text[], $22::text[], $23::text[]) AS b(lane, position, subscriber, dead_at, attempts, replaying, event_type,
+    handler, error, progress) ON CONFLICT (lane, position, subscriber) DO UPDATE SET dead_at = excluded.dead_at,
+    attempts = excluded.attempts, replaying = excluded.replaying, event_type = excluded.event_type, handler =
+    excluded.handler, error = excluded.error, progress = excluded.progress;
+
+-- write lanes
+INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token, step, deaths, letters, state,
+    progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token, b.step, b.deaths,
+    b.letters, b.state, b.progress, b.trouble
+    FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[],
+    $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::text[], $13::text[]) AS b(lane, subscriber, head,
+    tail, pending, due_at, token, step, deaths, letters, state, progress, trouble) ON CONFLICT (lane, subscriber) DO
+    UPDATE SET head = excluded.head, tail = excluded.tail, pending = excluded.pending, due_at = excluded.due_at, token =
+    excluded.token, step = excluded.step, deaths = excluded.deaths, letters = excluded.letters, state = excluded.state,
+    progress = excluded.progress, trouble = excluded.trouble;
+
+-- write the route state
+UPDATE "outbox_state" SET next_position = $1, roster = $2, rescan = $3, blocked = $4, packed = $5
+    WHERE id = 1;
+
+-- write the topology
+UPDATE "outbox_topology" SET document = $1
+    WHERE id = 1;

@@ -1,0 +1,665 @@
+-- add a relay
+INSERT INTO "outbox_relays" (id, started_at, expires_at, manifest) VALUES (?, ?, ?, ?);
+
+-- age a table
+UPDATE "outbox" SET created_at = strftime('%Y-%m-%d %H:%M:%f', julianday(created_at) + (0 - ?) / 86400e6), deliver_at =
+    strftime('%Y-%m-%d %H:%M:%f', julianday(deliver_at) + (0 - ?) / 86400e6);
+
+-- age the lanes
+UPDATE "outbox_lanes" SET due_at = CASE WHEN due_at % ? > ? THEN due_at - ? ELSE due_at - due_at % ? + 1 END
+    WHERE due_at < ?;
+
+-- begin a handler's transaction
+BEGIN IMMEDIATE;
+
+-- check a handler's transaction
+SELECT CASE WHEN ? = (SELECT token
+    FROM "outbox_lanes"
+    WHERE lane IN (?, -9223372036854775807) AND subscriber = ?
+    ORDER BY lane DESC LIMIT 1) AND NOT (1 = 0) THEN 1 ELSE 0 END
+    FROM "outbox_marks"
+    WHERE position = ? AND handler = ?;
+
+-- check the counters
+SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
+    (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c5, CASE WHEN 1 = 0 THEN 1 ELSE 0 END
+    AS c6, NULL AS c7, 0 AS c8, (SELECT position
+    FROM "outbox_messages"
+    WHERE position > 0
+    ORDER BY position DESC LIMIT 1) AS c9, (SELECT -position
+    FROM "outbox_messages"
+    WHERE position < 0
+    ORDER BY position LIMIT 1) AS c10, CASE WHEN (SELECT seq
+    FROM "outbox"
+    WHERE due_day <= julianday('now') AND seq > 0
+    ORDER BY due_day, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11
+    FROM "outbox_state" s
+    WHERE s.id = 1;
+
+-- copy a run of new messages
+INSERT INTO "outbox_messages" (position, lane, flags, routed_at, id, event_type, aggregate_id, topic, source,
+    content_type, headers, created_at, ready_at, size, payload) SELECT CAST(substr(?, (t.seq - ?) * 20 + 1, 20) AS
+    INTEGER), CAST(substr(?, (t.seq - ?) * 20 + 1, 20) AS INTEGER), CAST(substr(?, (t.seq - ?) * 20 + 1, 20) AS
+    INTEGER), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000), CASE WHEN typeof(t.id) =
+    'text' AND length(t.id) = 36 THEN t.id ELSE (SELECT lower(printf('%s-%s-%s-%s-%s', substr(h, 1, 8), substr(h, 9, 4),
+    substr(h, 13, 4), substr(h, 17, 4), substr(h, 21)))
+    FROM (SELECT CASE length(t.id) WHEN 16 THEN hex(t.id) ELSE replace(t.id, '-', '') END AS h)) END, CAST(t.event_type
+    AS TEXT), CASE WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN CAST(t.aggregate_id AS TEXT) END,
+    CASE WHEN octet_length(trim(t.topic)) > 0 THEN substr(CAST(t.topic AS TEXT), 1, 2048) END, CASE WHEN
+    octet_length(trim(t.source)) > 0 THEN substr(CAST(t.source AS TEXT), 1, 2048) END, CASE WHEN
+    octet_length(trim(t.content_type)) > 0 THEN substr(CAST(t.content_type AS TEXT), 1, 2048) END, CAST(t.headers AS
+    TEXT), coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)),
+    max(coalesce((nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.ready_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), 0), coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) *
+    86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) -
+    2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) *
+    86400000) AS INTEGER) * 1000))), (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) +
+    coalesce(octet_length(t.headers), 0)), CAST(CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(t.payload, x'') END AS BLOB)
+    FROM "outbox" t
+    WHERE t.seq >= ? AND t.seq < ?;
+
+-- copy new messages
+INSERT INTO "outbox_messages" (position, lane, flags, routed_at, id, event_type, aggregate_id, topic, source,
+    content_type, headers, created_at, ready_at, size, payload) SELECT b.position, b.lane, b.flags,
+    (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000), coalesce(b.new_id, CASE WHEN
+    typeof(t.id) = 'text' AND length(t.id) = 36 THEN t.id ELSE (SELECT lower(printf('%s-%s-%s-%s-%s', substr(h, 1, 8),
+    substr(h, 9, 4), substr(h, 13, 4), substr(h, 17, 4), substr(h, 21)))
+    FROM (SELECT CASE length(t.id) WHEN 16 THEN hex(t.id) ELSE replace(t.id, '-', '') END AS h)) END), CAST(t.event_type
+    AS TEXT), CASE WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN CAST(t.aggregate_id AS TEXT) END,
+    CASE WHEN octet_length(trim(t.topic)) > 0 THEN substr(CAST(t.topic AS TEXT), 1, 2048) END, CASE WHEN
+    octet_length(trim(t.source)) > 0 THEN substr(CAST(t.source AS TEXT), 1, 2048) END, CASE WHEN
+    octet_length(trim(t.content_type)) > 0 THEN substr(CAST(t.content_type AS TEXT), 1, 2048) END, CAST(t.headers AS
+    TEXT), coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)),
+    max(coalesce((nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.ready_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), 0), coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) *
+    86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) -
+    2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) *
+    86400000) AS INTEGER) * 1000))), (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) +
+    coalesce(octet_length(t.headers), 0)), CAST(CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(t.payload, x'') END AS BLOB)
+    FROM (SELECT value ->> '$.c0' AS seq, value ->> '$.c1' AS position, value ->> '$.c2' AS lane, value ->> '$.c3' AS
+    flags, value ->> '$.c4' AS new_id
+    FROM json_each(?)) b CROSS JOIN "outbox" t ON t.seq = b.seq;
+
+-- count each subscriber's work
+SELECT t.subscriber AS c0, t.pending AS c1, t.retrying AS c2, t.held AS c3, t.dead AS c4, t.first_head AS c5
+    FROM (SELECT subscriber, CAST(sum(pending) AS INTEGER) AS pending, CAST(sum(CASE WHEN state IN (1, 6) THEN 1 ELSE 0
+    END) AS INTEGER) AS retrying, CAST(sum(CASE WHEN state IN (2, 3) THEN 1 ELSE 0 END) AS INTEGER) AS held, 0 AS dead,
+    min(CASE WHEN pending > 0 THEN head END) AS first_head
+    FROM "outbox_lanes" GROUP BY subscriber
+    UNION ALL SELECT subscriber, CAST(sum(replaying) AS INTEGER), 0, 0, CAST(sum(1 - replaying) AS INTEGER), NULL
+    FROM "outbox_dead_letters" GROUP BY subscriber) t;
+
+-- count what is in no lane
+SELECT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c0, (SELECT count(*)
+    FROM "outbox" t
+    WHERE seq > 0 AND due_day IS NULL) AS c1, (SELECT count(*)
+    FROM "outbox" t
+    WHERE seq > 0 AND due_day <= julianday('now')) AS c2, (SELECT count(*)
+    FROM "outbox" t
+    WHERE seq > 0 AND due_day > julianday('now')) AS c3, (SELECT count(*)
+    FROM "outbox_messages"
+    WHERE position BETWEEN -9223372036854775807 AND -1) AS c4, (SELECT
+    max(coalesce((nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.ready_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), 0), coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) *
+    86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) -
+    2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) *
+    86400000) AS INTEGER) * 1000)))
+    FROM "outbox" t
+    WHERE seq > 0 AND due_day IS NULL
+    ORDER BY due_day, seq LIMIT 1) AS c5, (SELECT max(coalesce((nullif(max(CAST(round((julianday(t.deliver_at) -
+    2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) * 1000),
+    (nullif(max(CAST(round((julianday(t.ready_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
+    1000), 0), coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS
+    INTEGER), 31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) *
+    1000)))
+    FROM "outbox" t
+    WHERE seq > 0 AND due_day <= julianday('now')
+    ORDER BY due_day, seq LIMIT 1) AS c6;
+
+-- delete a run of new messages
+DELETE
+    FROM "outbox" AS t
+    WHERE t.seq >= ? AND t.seq < ?;
+
+-- delete dead letters
+DELETE
+    FROM "outbox_dead_letters"
+    WHERE rowid IN (SELECT t.rowid
+    FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS position, value ->> '$.c2' AS subscriber
+    FROM json_each(?)) b CROSS JOIN "outbox_dead_letters" t ON t.lane = b.lane AND t.position = b.position AND
+    t.subscriber = b.subscriber);
+
+-- delete lanes
+DELETE
+    FROM "outbox_lanes"
+    WHERE rowid IN (SELECT t.rowid
+    FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS subscriber
+    FROM json_each(?)) b CROSS JOIN "outbox_lanes" t ON t.lane = b.lane AND t.subscriber = b.subscriber);
+
+-- delete marks
+DELETE
+    FROM "outbox_marks"
+    WHERE rowid IN (SELECT t.rowid
+    FROM (SELECT value ->> '$.c0' AS position
+    FROM json_each(?)) b CROSS JOIN "outbox_marks" t ON t.position = b.position);
+
+-- delete new messages
+DELETE
+    FROM "outbox"
+    WHERE rowid IN (SELECT t.rowid
+    FROM (SELECT value ->> '$.c0' AS seq
+    FROM json_each(?)) b CROSS JOIN "outbox" t ON t.seq = b.seq);
+
+-- delete old messages
+DELETE
+    FROM "outbox_messages"
+    WHERE rowid IN (SELECT t.rowid
+    FROM (SELECT value ->> '$.c0' AS position, value ->> '$.c1' AS lane
+    FROM json_each(?)) b CROSS JOIN "outbox_messages" t ON t.position = b.position AND t.lane = b.lane);
+
+-- delete waiting messages
+DELETE
+    FROM "outbox_messages"
+    WHERE rowid IN (SELECT t.rowid
+    FROM (SELECT value ->> '$.c0' AS position, value ->> '$.c1' AS lane
+    FROM json_each(?)) b CROSS JOIN "outbox_messages" t ON t.position = b.position AND t.lane = b.lane);
+
+-- enqueue
+INSERT INTO "outbox" (id, event_type, aggregate_id, payload, topic, headers, flags) VALUES (?, ?, ?, ?, ?, ?, ?), (?,
+    ?, ?, ?, ?, ?, ?), (?, ?, ?, ?, ?, ?, ?), (?, ?, ?, ?, ?, ?, ?), (?, ?, ?, ?, ?, ?, ?), (?, ?, ?, ?, ?, ?, ?);
+
+-- extend lanes
+INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token) SELECT b.lane, b.subscriber, b.head,
+    b.tail, b.pending, b.due_at, b.token
+    FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS subscriber, value ->> '$.c2' AS head, value ->> '$.c3' AS
+    tail, value ->> '$.c4' AS pending, value ->> '$.c5' AS due_at, value ->> '$.c6' AS token
+    FROM json_each(?)) b
+    WHERE true ON CONFLICT (lane, subscriber) DO UPDATE SET head = CASE WHEN "outbox_lanes".pending = 0 AND
+    "outbox_lanes".token IS NULL THEN excluded.head ELSE "outbox_lanes".head END, due_at = CASE WHEN
+    "outbox_lanes".pending = 0 AND "outbox_lanes".due_at >= ? THEN ? ELSE "outbox_lanes".due_at END, tail =
+    excluded.tail, pending = "outbox_lanes".pending + excluded.pending;
+
+-- find blocked keys
+SELECT b.lane AS c0, (SELECT flags
+    FROM "outbox_messages" t
+    WHERE t.lane = b.lane AND t.position >= ? AND t.position < ?
+    ORDER BY t.position LIMIT 1) AS c1
+    FROM (SELECT value ->> '$.c0' AS lane
+    FROM json_each(?)) b;
+
+-- find dead letters
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
+    FROM (SELECT t.*
+    FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS position, value ->> '$.c2' AS subscriber
+    FROM json_each(?)) b CROSS JOIN "outbox_dead_letters" t ON t.lane = b.lane AND t.position = b.position AND
+    t.subscriber = b.subscriber) d;
+
+-- find expired inbox ids
+SELECT id
+    FROM "outbox_inbox"
+    WHERE expires_at < ?
+    ORDER BY expires_at LIMIT ?;
+
+-- find lanes
+SELECT t.subscriber AS c0, t.token AS c1, t.due_at AS c2, t.pack AS c3
+    FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS subscriber
+    FROM json_each(?)) b CROSS JOIN "outbox_lanes" t ON t.lane = b.lane AND t.subscriber = b.subscriber;
+
+-- find messages
+SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
+    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, CASE WHEN 1 = 0 THEN
+    CAST(t.headers AS TEXT) END AS c11, CASE WHEN 1 = 0 THEN t.payload END AS c12
+    FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS position
+    FROM json_each(?)) b CROSS JOIN "outbox_messages" t ON t.lane = b.lane AND t.position = b.position;
+
+-- find routed messages by id
+SELECT t.id AS c0, t.event_type AS c1
+    FROM (SELECT b.sent AS id, (SELECT event_type
+    FROM "outbox_messages" m
+    WHERE m.id = b.sent AND m.topic IS NOT NULL LIMIT 1) AS event_type
+    FROM (SELECT value ->> '$.c0' AS sent
+    FROM json_each(?)) b) t;
+
+-- find the new inbox ids
+SELECT t.id
+    FROM (SELECT value ->> '$.c0' AS id
+    FROM json_each(?)) b CROSS JOIN "outbox_inbox" t ON t.id = b.id AND t.token = ?;
+
+-- find untaken messages
+SELECT t.position AS c0, t.lane AS c1
+    FROM "outbox_messages" t
+    WHERE t.position < 0 AND NOT ((t.flags & 4) <> 0) AND t.routed_at <= ? AND t.position < ?
+    ORDER BY t.position DESC LIMIT 1000;
+
+-- give a handler's settings back
+;
+
+-- group dead letters
+SELECT d.subscriber AS c0, d.handler AS c1, d.event_type AS c2, d.error AS c3, count(*) AS c4, max(d.dead_at) AS c5
+    FROM "outbox_dead_letters" d LEFT JOIN "outbox_messages" t ON t.lane = d.lane AND t.position = d.position
+    WHERE d.position <> 0 AND d.replaying = 0 GROUP BY d.subscriber, d.handler, d.event_type, d.error
+    ORDER BY count(*) DESC, max(d.dead_at) DESC LIMIT 9;
+
+-- group waiting messages
+SELECT t.event_type AS c0, count(*) AS c1, count(CASE WHEN (t.flags & 4) <> 0 THEN 1 END) AS c2, min(t.ready_at) AS c3
+    FROM "outbox_messages" t
+    WHERE t.position < 0 GROUP BY t.event_type
+    ORDER BY min(t.ready_at), t.event_type;
+
+-- list dead letters
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8, t.id AS c9, t.aggregate_id AS c10, d.dead_at AS c11
+    FROM "outbox_dead_letters" d LEFT JOIN "outbox_messages" t ON t.lane = d.lane AND t.position = d.position
+    WHERE d.position <> 0 AND d.replaying = 0
+    ORDER BY d.position, d.subscriber LIMIT 9;
+
+-- list stalled lanes
+SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    FROM "outbox_lanes" t
+    WHERE t.state <> 0
+    ORDER BY t.head, t.subscriber LIMIT 9;
+
+-- load bodies
+SELECT t.id AS c0, t.event_type AS c1, t.aggregate_id AS c2, t.topic AS c3, t.source AS c4, t.content_type AS c5,
+    t.position AS c6, t.created_at AS c7, t.ready_at AS c8, t.size AS c9, CASE WHEN t.size <= 16777216 THEN
+    CAST(t.headers AS TEXT) END AS c10, CASE WHEN t.size <= 16777216 THEN t.payload END AS c11
+    FROM "outbox_messages" t
+    WHERE lane = ? AND position BETWEEN ? AND ?
+    ORDER BY position;
+
+-- lock due lanes
+SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    FROM "outbox_lanes" t
+    WHERE subscriber = ? AND due_at > 0 AND due_at BETWEEN ? AND ? + (CAST(round((julianday('now') - 2440587.5) *
+    86400000) AS INTEGER) * 1000)
+    ORDER BY due_at LIMIT ?;
+
+-- lock lanes
+SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS subscriber
+    FROM json_each(?)) b CROSS JOIN "outbox_lanes" t ON t.lane = b.lane AND t.subscriber = b.subscriber;
+
+-- mark a completion
+INSERT INTO "outbox_marks" (position, handler) VALUES (?, ?) ON CONFLICT DO NOTHING;
+
+-- mark discards
+INSERT INTO "outbox_marks" (position, handler) SELECT b.position, b.handler
+    FROM (SELECT value ->> '$.c0' AS position, value ->> '$.c1' AS handler
+    FROM json_each(?)) b
+    WHERE true ON CONFLICT DO NOTHING;
+
+-- poll
+SELECT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c0, s.roster AS c1, CASE WHEN 1 =
+    0 THEN 1 ELSE 0 END AS c2, CASE WHEN s.rescan IS NULL THEN 0 ELSE 1 END AS c3, (SELECT seq
+    FROM "outbox"
+    WHERE due_day IS NULL AND seq > 0 AND seq > ?
+    ORDER BY due_day, seq LIMIT 1) AS c4, (SELECT coalesce((nullif(max(CAST(round((julianday(deliver_at) - 2440587.5) *
+    86400000) AS INTEGER), 31536000000), 31536000000) * 1000), 0)
+    FROM "outbox"
+    WHERE due_day IS NOT NULL AND seq > 0
+    ORDER BY due_day, seq LIMIT 1) AS c5 , (SELECT due_at
+    FROM "outbox_lanes"
+    WHERE subscriber = ? AND due_at > 0 AND due_at BETWEEN ? AND ? + (CAST(round((julianday('now') - 2440587.5) *
+    86400000) AS INTEGER) * 1000)
+    ORDER BY due_at LIMIT 1), (SELECT due_at
+    FROM "outbox_lanes"
+    WHERE subscriber = ? AND due_at > 0 AND due_at BETWEEN ? AND ? + (CAST(round((julianday('now') - 2440587.5) *
+    86400000) AS INTEGER) * 1000)
+    ORDER BY due_at LIMIT 1), (SELECT due_at
+    FROM "outbox_lanes"
+    WHERE subscriber = ? AND due_at > 0 AND due_at BETWEEN ? AND ? + (CAST(round((julianday('now') - 2440587.5) *
+    86400000) AS INTEGER) * 1000)
+    ORDER BY due_at LIMIT 1), (SELECT due_at
+    FROM "outbox_lanes"
+    WHERE subscriber = ? AND due_at > 0 AND due_at BETWEEN ? AND ? + (CAST(round((julianday('now') - 2440587.5) *
+    86400000) AS INTEGER) * 1000)
+    ORDER BY due_at LIMIT 1)
+    FROM "outbox_state" s
+    WHERE s.id = 1;
+
+-- read a key's dead letters
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
+    FROM "outbox_dead_letters" d
+    WHERE lane = ? AND position >= ?;
+
+-- read a lane's replays
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
+    FROM "outbox_dead_letters" d
+    WHERE d.lane = ? AND d.subscriber = ? AND d.replaying = 1
+    ORDER BY d.position LIMIT ?;
+
+-- read lanes' messages
+SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
+    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, CASE WHEN t.size <=
+    4096 THEN CAST(t.headers AS TEXT) END AS c11, CASE WHEN t.size <= 4096 THEN t.payload END AS c12
+    FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS head, value ->> '$.c2' AS tail
+    FROM json_each(?)) b CROSS JOIN "outbox_messages" t ON t.position IN ( SELECT position
+    FROM "outbox_messages"
+    WHERE lane = b.lane AND position BETWEEN b.head AND b.tail
+    ORDER BY position LIMIT ?);
+
+-- read marks
+SELECT t.position AS c0, t.handler AS c1
+    FROM (SELECT value ->> '$.c0' AS position
+    FROM json_each(?)) b CROSS JOIN "outbox_marks" t ON t.position = b.position;
+
+-- read new and scheduled messages
+SELECT *
+    FROM (SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.due_day IS NULL THEN 0 WHEN t.due_day < 2440952.5 THEN 1 ELSE 2
+    END AS c2, CASE WHEN (SELECT seq
+    FROM "outbox"
+    WHERE due_day <= julianday('now') AND seq > 0
+    ORDER BY due_day, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c3, CASE WHEN typeof(t.id) = 'text' AND length(t.id) =
+    36 THEN t.id ELSE (SELECT lower(printf('%s-%s-%s-%s-%s', substr(h, 1, 8), substr(h, 9, 4), substr(h, 13, 4),
+    substr(h, 17, 4), substr(h, 21)))
+    FROM (SELECT CASE length(t.id) WHEN 16 THEN hex(t.id) ELSE replace(t.id, '-', '') END AS h)) END AS c4,
+    CAST(t.event_type AS TEXT) AS c5, CASE WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN
+    CAST(t.aggregate_id AS TEXT) END AS c6, CASE WHEN octet_length(trim(t.topic)) > 0 THEN substr(CAST(t.topic AS TEXT),
+    1, 2048) END AS c7, CASE WHEN octet_length(trim(t.source)) > 0 THEN substr(CAST(t.source AS TEXT), 1, 2048) END AS
+    c8, CASE WHEN octet_length(trim(t.content_type)) > 0 THEN substr(CAST(t.content_type AS TEXT), 1, 2048) END AS c9, 0
+    AS c10, coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)) AS
+    c11, max(coalesce((nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (nullif(max(CAST(round((julianday(t.ready_at) - 2440587.5) * 86400000) AS
+    INTEGER), 31536000000), 31536000000) * 1000), 0), coalesce((nullif(max(CAST(round((julianday(t.created_at) -
+    2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) * 1000),
+    (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
+    1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000))) AS c12,
+    (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
+    0)) AS c13, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c14, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c15
+    FROM "outbox" t
+    WHERE t.due_day IS NULL AND t.seq > 0 AND t.seq > ?
+    ORDER BY due_day, seq LIMIT ?) a
+    UNION ALL SELECT *
+    FROM (SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.due_day IS NULL THEN 0 WHEN t.due_day < 2440952.5 THEN 1 ELSE 2
+    END AS c2, CASE WHEN (SELECT seq
+    FROM "outbox"
+    WHERE due_day <= julianday('now') AND seq > 0
+    ORDER BY due_day, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c3, CASE WHEN typeof(t.id) = 'text' AND length(t.id) =
+    36 THEN t.id ELSE (SELECT lower(printf('%s-%s-%s-%s-%s', substr(h, 1, 8), substr(h, 9, 4), substr(h, 13, 4),
+    substr(h, 17, 4), substr(h, 21)))
+    FROM (SELECT CASE length(t.id) WHEN 16 THEN hex(t.id) ELSE replace(t.id, '-', '') END AS h)) END AS c4,
+    CAST(t.event_type AS TEXT) AS c5, CASE WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN
+    CAST(t.aggregate_id AS TEXT) END AS c6, CASE WHEN octet_length(trim(t.topic)) > 0 THEN substr(CAST(t.topic AS TEXT),
+    1, 2048) END AS c7, CASE WHEN octet_length(trim(t.source)) > 0 THEN substr(CAST(t.source AS TEXT), 1, 2048) END AS
+    c8, CASE WHEN octet_length(trim(t.content_type)) > 0 THEN substr(CAST(t.content_type AS TEXT), 1, 2048) END AS c9, 0
+    AS c10, coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)) AS
+    c11, max(coalesce((nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (nullif(max(CAST(round((julianday(t.ready_at) - 2440587.5) * 86400000) AS
+    INTEGER), 31536000000), 31536000000) * 1000), 0), coalesce((nullif(max(CAST(round((julianday(t.created_at) -
+    2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) * 1000),
+    (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
+    1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000))) AS c12,
+    (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
+    0)) AS c13, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c14, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c15
+    FROM "outbox" t
+    WHERE t.seq > 0 AND t.due_day < 2440952.5
+    ORDER BY due_day, seq LIMIT ?) b
+    UNION ALL SELECT *
+    FROM (SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.due_day IS NULL THEN 0 WHEN t.due_day < 2440952.5 THEN 1 ELSE 2
+    END AS c2, CASE WHEN (SELECT seq
+    FROM "outbox"
+    WHERE due_day <= julianday('now') AND seq > 0
+    ORDER BY due_day, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c3, CASE WHEN typeof(t.id) = 'text' AND length(t.id) =
+    36 THEN t.id ELSE (SELECT lower(printf('%s-%s-%s-%s-%s', substr(h, 1, 8), substr(h, 9, 4), substr(h, 13, 4),
+    substr(h, 17, 4), substr(h, 21)))
+    FROM (SELECT CASE length(t.id) WHEN 16 THEN hex(t.id) ELSE replace(t.id, '-', '') END AS h)) END AS c4,
+    CAST(t.event_type AS TEXT) AS c5, CASE WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN
+    CAST(t.aggregate_id AS TEXT) END AS c6, CASE WHEN octet_length(trim(t.topic)) > 0 THEN substr(CAST(t.topic AS TEXT),
+    1, 2048) END AS c7, CASE WHEN octet_length(trim(t.source)) > 0 THEN substr(CAST(t.source AS TEXT), 1, 2048) END AS
+    c8, CASE WHEN octet_length(trim(t.content_type)) > 0 THEN substr(CAST(t.content_type AS TEXT), 1, 2048) END AS c9, 0
+    AS c10, coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)) AS
+    c11, max(coalesce((nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (nullif(max(CAST(round((julianday(t.ready_at) - 2440587.5) * 86400000) AS
+    INTEGER), 31536000000), 31536000000) * 1000), 0), coalesce((nullif(max(CAST(round((julianday(t.created_at) -
+    2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) * 1000),
+    (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
+    1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000))) AS c12,
+    (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
+    0)) AS c13, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c14, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c15
+    FROM "outbox" t
+    WHERE t.seq > 0 AND t.due_day >= 2440952.5 AND t.due_day <= julianday('now')
+    ORDER BY due_day, seq LIMIT ?) c;
+
+-- read new messages
+SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.due_day IS NULL THEN 0 WHEN t.due_day < 2440952.5 THEN 1 ELSE 2 END AS
+    c2, CASE WHEN (SELECT seq
+    FROM "outbox"
+    WHERE due_day <= julianday('now') AND seq > 0
+    ORDER BY due_day, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c3, CASE WHEN typeof(t.id) = 'text' AND length(t.id) =
+    36 THEN t.id ELSE (SELECT lower(printf('%s-%s-%s-%s-%s', substr(h, 1, 8), substr(h, 9, 4), substr(h, 13, 4),
+    substr(h, 17, 4), substr(h, 21)))
+    FROM (SELECT CASE length(t.id) WHEN 16 THEN hex(t.id) ELSE replace(t.id, '-', '') END AS h)) END AS c4,
+    CAST(t.event_type AS TEXT) AS c5, CASE WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN
+    CAST(t.aggregate_id AS TEXT) END AS c6, CASE WHEN octet_length(trim(t.topic)) > 0 THEN substr(CAST(t.topic AS TEXT),
+    1, 2048) END AS c7, CASE WHEN octet_length(trim(t.source)) > 0 THEN substr(CAST(t.source AS TEXT), 1, 2048) END AS
+    c8, CASE WHEN octet_length(trim(t.content_type)) > 0 THEN substr(CAST(t.content_type AS TEXT), 1, 2048) END AS c9, 0
+    AS c10, coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)) AS
+    c11, max(coalesce((nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (nullif(max(CAST(round((julianday(t.ready_at) - 2440587.5) * 86400000) AS
+    INTEGER), 31536000000), 31536000000) * 1000), 0), coalesce((nullif(max(CAST(round((julianday(t.created_at) -
+    2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) * 1000),
+    (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
+    1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000))) AS c12,
+    (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
+    0)) AS c13, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c14, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c15
+    FROM "outbox" t
+    WHERE t.due_day IS NULL AND t.seq > 0 AND t.seq > ?
+    ORDER BY due_day, seq LIMIT ?;
+
+-- read old messages
+SELECT t.position AS c0, t.lane AS c1, t.size AS c2, CASE WHEN t.routed_at > ? THEN NULL WHEN t.position NOT BETWEEN
+    (SELECT coalesce(min(head), 0)
+    FROM "outbox_lanes"
+    WHERE lane = -9223372036854775807) AND (SELECT coalesce(max(tail), 0)
+    FROM "outbox_lanes"
+    WHERE lane = -9223372036854775807) AND (SELECT 1
+    FROM "outbox_lanes" l
+    WHERE l.lane = t.lane AND t.position <= l.tail AND (t.position >= l.head OR instr(l.progress, '"set_aside"') > 0)
+    LIMIT 1) IS NULL AND (SELECT 1
+    FROM "outbox_dead_letters" d
+    WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL THEN 1 ELSE 0 END AS c3
+    FROM "outbox_messages" t
+    WHERE t.position <> 0 AND t.position > ?
+    ORDER BY t.position LIMIT ?;
+
+-- read the clock
+SELECT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c0, s.roster AS c1, CASE WHEN 1 =
+    0 THEN 1 ELSE 0 END AS c2
+    FROM "outbox_state" s
+    WHERE s.id = 1;
+
+-- read the oldest pending message's time
+SELECT ready_at
+    FROM "outbox_messages"
+    WHERE position <> 0 AND position >= ?
+    ORDER BY position LIMIT 1;
+
+-- read the roster
+SELECT s.roster AS c0, t.document AS c1, (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS
+    c2, CASE WHEN 1 = 0 THEN 1 ELSE 0 END AS c3, r.id AS c4, r.started_at AS c5, r.expires_at AS c6, r.manifest AS c7
+    FROM "outbox_state" s JOIN "outbox_topology" t ON t.id = 1 LEFT JOIN "outbox_relays" r ON 1 = 1
+    WHERE s.id = 1;
+
+-- read the schema's version
+SELECT version AS c0, readable_by AS c1
+    FROM "outbox_schema"
+    ORDER BY version DESC LIMIT 1;
+
+-- read the time
+SELECT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000);
+
+-- read waiting messages
+SELECT t.flags AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
+    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, CASE WHEN 1 = 0 THEN
+    CAST(t.headers AS TEXT) END AS c11, CASE WHEN 1 = 0 THEN t.payload END AS c12
+    FROM "outbox_messages" t
+    WHERE t.position < 0 AND t.position < ?
+    ORDER BY t.position DESC LIMIT ?;
+
+-- remember inbox ids
+INSERT INTO "outbox_inbox" (id, expires_at, token) SELECT b.id, b.expires_at, b.token
+    FROM (SELECT value ->> '$.c0' AS id, value ->> '$.c1' AS expires_at, value ->> '$.c2' AS token
+    FROM json_each(?)) b
+    WHERE true ON CONFLICT DO NOTHING;
+
+-- remove a relay
+DELETE
+    FROM "outbox_relays"
+    WHERE id = ?;
+
+-- search messages
+SELECT t.id AS c0, t.event_type AS c1, t.aggregate_id AS c2, t.topic AS c3, t.source AS c4, t.content_type AS c5,
+    t.position AS c6, t.created_at AS c7, t.ready_at AS c8, t.size AS c9, CASE WHEN t.size <= 9223372036854775807 THEN
+    CAST(t.headers AS TEXT) END AS c10, CASE WHEN t.size <= 9223372036854775807 THEN t.payload END AS c11
+    FROM "outbox_messages" t
+    WHERE t.position + 0 < 0 AND t.id = ?
+    ORDER BY t.lane ASC, t.position ASC LIMIT 1;
+
+-- search unrouted messages
+SELECT CASE WHEN typeof(t.id) = 'text' AND length(t.id) = 36 THEN t.id ELSE (SELECT lower(printf('%s-%s-%s-%s-%s',
+    substr(h, 1, 8), substr(h, 9, 4), substr(h, 13, 4), substr(h, 17, 4), substr(h, 21)))
+    FROM (SELECT CASE length(t.id) WHEN 16 THEN hex(t.id) ELSE replace(t.id, '-', '') END AS h)) END AS c0,
+    CAST(t.event_type AS TEXT) AS c1, CASE WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN
+    CAST(t.aggregate_id AS TEXT) END AS c2, CASE WHEN octet_length(trim(t.topic)) > 0 THEN substr(CAST(t.topic AS TEXT),
+    1, 2048) END AS c3, CASE WHEN octet_length(trim(t.source)) > 0 THEN substr(CAST(t.source AS TEXT), 1, 2048) END AS
+    c4, CASE WHEN octet_length(trim(t.content_type)) > 0 THEN substr(CAST(t.content_type AS TEXT), 1, 2048) END AS c5, 0
+    AS c6, coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)) AS
+    c7, max(coalesce((nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.ready_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), 0), coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) *
+    86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) -
+    2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) *
+    86400000) AS INTEGER) * 1000))) AS c8, (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload),
+    0) + coalesce(octet_length(t.headers), 0)) AS c9, CASE WHEN (coalesce(nullif(octet_length(t.payload_bytes), 0),
+    octet_length(t.payload), 0) + coalesce(octet_length(t.headers), 0)) <= 9223372036854775807 THEN CAST(t.headers AS
+    TEXT) END AS c10, CASE WHEN (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) +
+    coalesce(octet_length(t.headers), 0)) <= 9223372036854775807 THEN CAST(CASE WHEN octet_length(t.payload_bytes) > 0
+    THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c11
+    FROM "outbox" t
+    WHERE 1 = 1 AND lower(CAST(CASE WHEN typeof(t.id) = 'text' AND length(t.id) = 36 THEN t.id ELSE (SELECT
+    lower(printf('%s-%s-%s-%s-%s', substr(h, 1, 8), substr(h, 9, 4), substr(h, 13, 4), substr(h, 17, 4), substr(h, 21)))
+    FROM (SELECT CASE length(t.id) WHEN 16 THEN hex(t.id) ELSE replace(t.id, '-', '') END AS h)) END AS TEXT)) = ?
+    ORDER BY t.seq + 0 DESC LIMIT 1;
+
+-- take the lock for pruning
+SELECT id
+    FROM "outbox_state"
+    WHERE id = 2;
+
+-- take the route lock
+SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
+    (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c5, CASE WHEN 1 = 0 THEN 1 ELSE 0 END
+    AS c6
+    FROM "outbox_state" s
+    WHERE s.id = 1;
+
+-- touch every table
+SELECT 1
+    FROM "outbox"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_messages"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_lanes"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_dead_letters"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_marks"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_inbox"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_relays"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_topology"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_state"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_schema"
+    WHERE 1 = 0;
+
+-- try the route lock
+SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
+    (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c5, CASE WHEN 1 = 0 THEN 1 ELSE 0 END
+    AS c6, NULL AS c7, 0 AS c8, (SELECT position
+    FROM "outbox_messages"
+    WHERE position > 0
+    ORDER BY position DESC LIMIT 1) AS c9, (SELECT -position
+    FROM "outbox_messages"
+    WHERE position < 0
+    ORDER BY position LIMIT 1) AS c10, CASE WHEN (SELECT seq
+    FROM "outbox"
+    WHERE due_day <= julianday('now') AND seq > 0
+    ORDER BY due_day, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11
+    FROM "outbox_state" s
+    WHERE s.id = 1;
+
+-- write dead letters
+INSERT INTO "outbox_dead_letters" (lane, position, subscriber, dead_at, attempts, replaying, event_type, handler,
+    error, progress) SELECT b.lane, b.position, b.subscriber, b.dead_at, b.attempts, b.replaying, b.event_type,
+    b.handler, b.error, b.progress
+    FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS position, value ->> '$.c2' AS subscriber, value ->>
+    '$.c3' AS dead_at, value ->> '$.c4' AS attempts, value ->> '$.c5' AS replaying, value ->> '$.c6' AS event_type,
+    value ->> '$.c7' AS handler, value ->> '$.c8' AS error, value ->> '$.c9' AS progress
+    FROM json_each(?)) b
+    WHERE true ON CONFLICT (lane, position, subscriber) DO UPDATE SET dead_at = excluded.dead_at, attempts =
+    excluded.attempts, replaying = excluded.replaying, event_type = excluded.event_type, handler = excluded.handler,
+    error = excluded.error, progress = excluded.progress;
+
+-- write lanes
+INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token, step, deaths, letters, state,
+    progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token, b.step, b.deaths,
+    b.letters, b.state, b.progress, b.trouble
+    FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS subscriber, value ->> '$.c2' AS head, value ->> '$.c3' AS
+    tail, value ->> '$.c4' AS pending, value ->> '$.c5' AS due_at, value ->> '$.c6' AS token, value ->> '$.c7' AS step,
+    value ->> '$.c8' AS deaths, value ->> '$.c9' AS letters, value ->> '$.c10' AS state, value ->> '$.c11' AS progress,
+    value ->> '$.c12' AS trouble
+    FROM json_each(?)) b
+    WHERE true ON CONFLICT (lane, subscriber) DO UPDATE SET head = excluded.head, tail = excluded.tail, pending =
+    excluded.pending, due_at = excluded.due_at, token = excluded.token, step = excluded.step, deaths = excluded.deaths,
+    letters = excluded.letters, state = excluded.state, progress = excluded.progress, trouble = excluded.trouble;
+
+-- write the route state
+UPDATE "outbox_state" SET next_position = ?, roster = ?, rescan = ?, blocked = ?, packed = ?
+    WHERE id = 1;
+
+-- write the topology
+UPDATE "outbox_topology" SET document = ?
+    WHERE id = 1;
