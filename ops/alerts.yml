@@ -27,6 +27,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.subscriber }} has keys that are held"
+      - alert: OutboxHandlerAbsent
+        expr: max by (job, subscriber) (outbox_absent_handlers) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.subscriber }} has a handler that no relay has, so its messages are set aside"
       - alert: OutboxMessagesWaiting
         expr: max by (job) (outbox_waiting) > 0
         for: 15m

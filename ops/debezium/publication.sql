@@ -7,8 +7,16 @@ ALTER TABLE outbox ADD COLUMN specversion text NOT NULL DEFAULT '1.0';
 -- The event router reads one column, so integration events keep their body in `payload_bytes`, whatever its type.
 CREATE FUNCTION outbox_one_body() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    NEW.payload_bytes := coalesce(NEW.payload_bytes, convert_to(NEW.payload::text, 'UTF8'), '');
-    NEW.content_type := coalesce(NEW.content_type, 'application/json');
+    -- An empty value counts as null. The flag 8 marks a key that is empty on purpose.
+    IF trim(NEW.topic) = '' THEN
+        NEW.topic := NULL;
+        RETURN NEW;
+    END IF;
+    IF NEW.aggregate_id = '' AND NEW.flags & 8 = 0 THEN
+        NEW.aggregate_id := NULL;
+    END IF;
+    NEW.payload_bytes := coalesce(nullif(NEW.payload_bytes, ''), convert_to(NEW.payload::text, 'UTF8'), '');
+    NEW.content_type := coalesce(nullif(trim(NEW.content_type), ''), 'application/json');
     NEW.payload := NULL;
     RETURN NEW;
 END $$;

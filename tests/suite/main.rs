@@ -11,6 +11,7 @@ mod dead_letters;
 mod delivery;
 mod deploys;
 mod foreign_rows;
+mod grants;
 mod inbox;
 mod isolation;
 mod leases;
@@ -36,6 +37,19 @@ mod prelude {
     pub use outbox_tests::{Db, Gate, Kind, Logs, Spy, databases, handlers::*, map_outbox, ms, until, with_outbox};
 
     pub const HOUR: Duration = Duration::from_secs(3600);
+
+    pub const TABLES: [&str; 10] = [
+        "outbox",
+        "outbox_messages",
+        "outbox_lanes",
+        "outbox_dead_letters",
+        "outbox_marks",
+        "outbox_inbox",
+        "outbox_relays",
+        "outbox_topology",
+        "outbox_state",
+        "outbox_schema",
+    ];
 
     pub fn range(end: u64) -> Vec<u64> {
         (0..end).collect()

@@ -17,19 +17,6 @@ databases!([postgres]:
     evicting_a_relay_spares_its_namesake_in_another_database,
 );
 
-const TABLES: [&str; 10] = [
-    "outbox",
-    "outbox_messages",
-    "outbox_lanes",
-    "outbox_dead_letters",
-    "outbox_marks",
-    "outbox_inbox",
-    "outbox_relays",
-    "outbox_topology",
-    "outbox_state",
-    "outbox_schema",
-];
-
 async fn delivered(db: &Db) -> Vec<u64> {
     let spy = Spy::ok();
     let relay = db.start(spy.config(&["first"])).await;
