@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use tokio::{
     sync::{RwLock, RwLockReadGuard, RwLockWriteGuard},
+    task::coop::unconstrained,
     time::{Instant, timeout},
 };
 
@@ -58,7 +59,8 @@ impl CrashIsolation {
     /// Waits until a turn whose first message has this progress may run. An error says when to come back.
     pub async fn admit(&self, progress: &Progress, roster: &Roster) -> Result<Admitted<'_>, Duration> {
         if progress.started_by.is_empty() || blame(progress, roster).is_some() {
-            return Ok(Admitted { _shared: Some(self.lock.read().await), _alone: None });
+            // A needless yield here would count as the handlers' time, and so make them look slow.
+            return Ok(Admitted { _shared: Some(unconstrained(self.lock.read()).await), _alone: None });
         }
         let proven_at = self.relay_started + self.lease.saturating_mul(progress.started_by.len().min(4) as u32);
         if let Some(wait) = proven_at.checked_duration_since(Instant::now()) {

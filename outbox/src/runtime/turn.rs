@@ -63,6 +63,8 @@ pub struct FinishedTurn {
     pub lease: Arc<Lease>,
     /// How many messages it tried or skipped.
     pub messages: usize,
+    /// How long it let other tasks run, which says nothing about the pace of its handlers.
+    pub gave_way: Duration,
     #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "the test kit reports them"))]
     pub failures: Vec<(Arc<Message>, HandlerFailure)>,
 }
@@ -70,7 +72,14 @@ pub struct FinishedTurn {
 impl Turn {
     pub fn give_back(self) -> FinishedTurn {
         let settlement = walk::give_back(&self.claim.lane, self.claim.token);
-        FinishedTurn { settlement, blame: Blame::default(), lease: self.lease, messages: 0, failures: Vec::new() }
+        FinishedTurn {
+            settlement,
+            blame: Blame::default(),
+            lease: self.lease,
+            messages: 0,
+            gave_way: Duration::ZERO,
+            failures: Vec::new(),
+        }
     }
 
     /// `on_slow` is called whenever one of its handlers has become slow.
@@ -93,13 +102,14 @@ impl Turn {
             },
             walk: Walk::new(self.claim, &self.assignment, subscriber.settings.retry),
             returned_bytes: 0,
+            gave_way: Duration::ZERO,
             body_bytes: None,
             failures: Vec::new(),
         };
         let Err(end) = run.deliver_all().await;
-        let RunningTurn { walk, blame, failures, .. } = run;
+        let RunningTurn { walk, blame, failures, gave_way, .. } = run;
         let messages = walk.passed + usize::from(!failures.is_empty());
-        FinishedTurn { settlement: walk.finish(end), blame, lease: self.lease.clone(), messages, failures }
+        FinishedTurn { settlement: walk.finish(end), blame, lease: self.lease.clone(), messages, gave_way, failures }
     }
 }
 
@@ -123,6 +133,7 @@ struct RunningTurn<'a> {
     walk: Walk<'a, LocalHandler>,
     blame: Blame,
     returned_bytes: usize,
+    gave_way: Duration,
     /// Room in memory for the large bodies that the walk holds.
     body_bytes: Option<SemaphorePermit<'a>>,
     failures: Vec<(Arc<Message>, HandlerFailure)>,
@@ -145,11 +156,13 @@ impl<'a> RunningTurn<'a> {
             delivery = self.walk.next()?;
             let is_full =
                 self.returned_bytes >= MOST_RETURNED_BYTES || self.walk.unwritten_events() >= MOST_RETURNED_EVENTS;
-            if is_full || started.elapsed() >= TIME_SLICE {
+            let now = Instant::now();
+            if is_full || now - started >= TIME_SLICE {
                 return Err(End::YIELD);
             }
             // Handlers that never wait must not keep the application's other tasks from running.
             tokio::task::coop::consume_budget().await;
+            self.gave_way += now.elapsed();
         }
     }
 

@@ -207,7 +207,8 @@ impl Worker {
             let was_slow = is_slow.load(Relaxed);
             {
                 let mut scheduler = self.scheduler.lock();
-                let ending = Ending { messages: finished.messages, took: now - started, was_slow, unsettled_bytes };
+                let took = (now - started).saturating_sub(finished.gave_way);
+                let ending = Ending { messages: finished.messages, took, was_slow, unsettled_bytes };
                 scheduler.end_turn(ticket, ending, now);
                 self.fill_places(&mut scheduler);
                 if scheduler.holds_no_messages() {

@@ -7,11 +7,11 @@ use crate::{
     workload::{Counter, Keys, NAME, drain, load, rest, retain},
 };
 
-const COUNT: u64 = 100_000;
+pub const COUNT: u64 = 100_000;
 const MANY: u64 = 500_000;
-const USUAL: Keys = Keys::Some(1000);
+pub const USUAL: Keys = Keys::Some(1000);
 
-async fn rate(db: &Db, module: &str, keys: Keys, count: u64) -> f64 {
+pub async fn rate(db: &Db, module: &str, keys: Keys, count: u64) -> f64 {
     load(db, NAME, &keys.sql(), count).await;
     rest(db).await;
     drain(db, module, 1, count).await
@@ -31,7 +31,7 @@ async fn behind(db: &Db) -> f64 {
 }
 
 /// The rate while messages flow past an open snapshot, and the rate once it has ended.
-async fn with_snapshot(db: &Db, keys: Keys, is_held: bool) -> [f64; 2] {
+pub async fn with_snapshot(db: &Db, keys: Keys, is_held: bool) -> [f64; 2] {
     let mut snapshot = db.begin().await;
     snapshot
         .sql(if is_held { "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1 FROM outbox_state" } else { "" })

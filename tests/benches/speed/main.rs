@@ -5,6 +5,7 @@
 
 mod baseline;
 mod drain;
+mod fast_paths;
 mod others;
 mod workload;
 
@@ -90,6 +91,7 @@ async fn main() {
         let server = if kind == Kind::Sqlite { None } else { Some(Server::with_options(kind.name(), options).await) };
         let bench = Bench { kind, server, filters: filters.clone() };
         drain::cases(&bench).await;
+        fast_paths::cases(&bench).await;
         others::cases(&bench).await;
     }
 }
