@@ -18,7 +18,8 @@ pub async fn insert(executor: &mut Executor<'_>, notifier: &Notifier, mut drafts
         let (chunk, rest) = drafts.split_at(fitting(drafts.iter().take(most_rows).map(Draft::bytes), MOST_BYTES));
         let notification = notifier.notification(db);
         executor.execute(statement(db, rows(chunk), notification)).await?;
-        notifier.wake_local(if notification.is_some() { Wakeup::committing } else { Wakeup::poll_soon });
+        // A route that starts now often reads just after the commit. If it is too early, the notification starts another.
+        notifier.wake_local(if notification.is_some() { Wakeup::route_now } else { Wakeup::poll_soon });
         drafts = rest;
     }
     Ok(())

@@ -144,7 +144,7 @@ impl<DB: Backend> Outbox<DB> {
         }
         tx.commit().await.map_err(Error::database)?;
         events.clear();
-        self.admin.options.notifier.wake_local(Wakeup::committed);
+        self.admin.options.notifier.wake_local(Wakeup::route_now);
         Ok(())
     }
 

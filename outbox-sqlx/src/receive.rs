@@ -69,7 +69,7 @@ async fn store(db: &Db, options: &Options, ids: &[String], drafts: &[Draft]) -> 
     }
     enqueue::insert(&mut conn.executor()?, &options.notifier, &accepted).await?;
     conn.commit().await?;
-    options.notifier.wake_local(Wakeup::committed);
+    options.notifier.wake_local(Wakeup::route_now);
     Ok(receipts)
 }
 

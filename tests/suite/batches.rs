@@ -22,7 +22,7 @@ databases!(
     lanes_for_many_subscribers_need_not_fit_in_one_packet,
     an_idle_relay_leases_what_it_routes,
 );
-databases!([postgres]: an_idle_relay_locks_early, a_floor_waits_for_a_slow_commit);
+databases!([postgres]: a_floor_waits_for_a_slow_commit);
 databases!([postgres, pgbouncer, mysql]: a_slow_commit_goes_before_a_batch_read_ahead, a_range_passes_open_and_delayed_rows);
 
 const KEYS: u64 = 100;
@@ -174,7 +174,7 @@ fn usual(db: Db) -> Db {
 }
 
 async fn route(session: &Session, most_messages: usize) -> Routed {
-    let request = RouteRequest { most_messages, offers: Default::default(), expects_commit: false, time_limit: HOUR };
+    let request = RouteRequest { most_messages, offers: Default::default(), time_limit: HOUR };
     session.routing.route(request).await.unwrap().unwrap()
 }
 
@@ -258,16 +258,6 @@ async fn an_idle_relay_leases_what_it_routes(db: Db) {
     let _relay = db.start(spy.config(&["first"])).await;
     db.send(Step::new("a", 1)).await;
     assert_eq!((spy.finished("first", 1).await, db.fast_paths.uses(FastPath::SelfLease)), (vec![1], 1));
-}
-
-async fn an_idle_relay_locks_early(db: Db) {
-    let (db, spy) = (usual(db), Spy::ok());
-    let _relay = db.start(spy.config(&["first"]).poll_interval(HOUR)).await;
-    let mut tx = db.begin().await;
-    tx.enqueue(Step::new("a", 1)).await.unwrap();
-    until("it has woken", async || db.fast_paths.uses(FastPath::EarlyLock) == 1).await;
-    tx.commit().await.unwrap();
-    spy.finished("first", 1).await;
 }
 
 async fn a_floor_waits_for_a_slow_commit(db: Db) {

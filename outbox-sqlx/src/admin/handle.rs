@@ -46,7 +46,7 @@ impl Admin {
             conn.execute(notify(call)).await?;
         }
         conn.commit().await?;
-        self.options.notifier.wake_local(Wakeup::committed);
+        self.options.notifier.wake_local(Wakeup::route_now);
         Ok(())
     }
 

@@ -41,7 +41,7 @@ async fn listen(
     wakeup.poll_soon();
     loop {
         match timeout(patience, listener.try_recv()).await {
-            Ok(notification) => notification?.map(|_| wakeup.committed()).ok_or("the connection was closed")?,
+            Ok(notification) => notification?.map(|_| wakeup.route_now()).ok_or("the connection was closed")?,
             Err(_) => timeout(patience, listener.execute("")).await?.map(|_| ())?,
         }
     }

@@ -46,7 +46,7 @@ pub fn open<DB: Backend>(application: &Pool<DB>, db: &Db, options: &Options, id:
             settles_while_routing: !has_one_writer,
         },
         roster: context.watch_roster(),
-        routing: Arc::new(routing::Router::new(context.clone(), floors.clone(), wakeup.clone())),
+        routing: Arc::new(routing::Router::new(context.clone(), floors.clone())),
         leasing: Arc::new(leasing::Leaser { context: context.clone(), floors: floors.clone() }),
         transactions: Arc::new(transactions::HandlerTransactions::new(context.clone(), pools.clone())),
         receiving: Arc::new(RelayInbox { db: over(&pools.inbox), options: options.clone() }),

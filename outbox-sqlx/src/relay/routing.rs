@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use outbox::store::{FastPath, Origin, Outlook, Roster, RoutePlan, RouteRequest, Routed, Routing, Wakeup};
+use outbox::store::{FastPath, Origin, Outlook, Roster, RoutePlan, RouteRequest, Routed, Routing};
 
 use super::{
     context::Context,
@@ -21,14 +21,10 @@ use crate::{
     },
 };
 
-/// How long a router that has taken its lock early waits for the producer's commit.
-const WAIT_FOR_COMMIT: Duration = Duration::from_millis(3);
-
 pub struct Router {
     context: Arc<Context>,
     floors: Arc<Floors>,
     scanner: Scanner,
-    wakeup: Arc<Wakeup>,
 }
 
 #[async_trait]
@@ -47,18 +43,14 @@ impl Routing for Router {
 }
 
 impl Router {
-    pub fn new(context: Arc<Context>, floors: Arc<Floors>, wakeup: Arc<Wakeup>) -> Self {
-        Self { scanner: Scanner::new(context.clone(), floors.clone()), context, floors, wakeup }
+    pub fn new(context: Arc<Context>, floors: Arc<Floors>) -> Self {
+        Self { scanner: Scanner::new(context.clone(), floors.clone()), context, floors }
     }
 
     async fn route_locked(&self, mut conn: Conn, start: RouteStart, mut request: RouteRequest) -> Result<Routed> {
         let (before, fast_paths) = (start.state, &self.context.options.fast_paths);
         let roster = self.context.roster_at(&mut conn, before.roster).await?;
         start.refuse_if_unsound(roster.topology.latest_position())?;
-        if request.expects_commit && fast_paths.allows(FastPath::EarlyLock, true) {
-            fast_paths.count(FastPath::EarlyLock);
-            self.wakeup.wait_for_commit(WAIT_FOR_COMMIT).await;
-        }
         if !fast_paths.allows(FastPath::SelfLease, true) {
             request.offers.clear();
         }

@@ -41,7 +41,7 @@ pub async fn settle(context: &Context, settlements: &[&Settlement]) -> Result<Ve
     enqueue::insert(&mut conn.executor()?, &context.options.notifier, &effects.events).await?;
     conn.commit().await?;
     if !effects.events.is_empty() {
-        context.options.notifier.wake_local(Wakeup::committed);
+        context.options.notifier.wake_local(Wakeup::route_now);
     }
     Ok(answers)
 }

@@ -143,7 +143,7 @@ impl<DB: Backend> HandlerTransaction for Marked<DB> {
         self.transaction.commit().await.map_err(from_driver)?;
         self.guard.has_ended = true;
         if !events.is_empty() {
-            self.context.options.notifier.wake_local(Wakeup::committed);
+            self.context.options.notifier.wake_local(Wakeup::route_now);
         }
         Ok(())
     }

@@ -133,8 +133,7 @@ impl Program {
 }
 
 fn invalid_settings(config: &Config) -> Vec<String> {
-    let mut relay = SubscriberConfig::default();
-    relay.overrides = config.overrides.clone();
+    let relay = SubscriberConfig { overrides: config.overrides.clone(), ..SubscriberConfig::default() };
     let mut problems: Vec<_> = relay.problems(&config.overrides).map(String::from).collect();
     if config.poll_interval < Duration::from_millis(1) {
         problems.push("poll_interval must be at least 1 ms".into());

@@ -60,9 +60,7 @@ struct Rhythm {
 
 #[derive(Clone, Copy)]
 enum Step {
-    Route {
-        expects_commit: bool,
-    },
+    Route,
     Poll,
     /// Until a wake-up, the next poll, or something that is known to fall due after this long.
     Wait {
@@ -71,7 +69,6 @@ enum Step {
 }
 
 impl Step {
-    const ROUTE: Self = Self::Route { expects_commit: false };
     const WAIT: Self = Self::Wait { due_in: Duration::MAX };
 }
 
@@ -94,10 +91,8 @@ impl Router {
                     continue;
                 }
                 // However much there is to route, it must poll now and then, since retries fall due too.
-                Step::Route { expects_commit } if rhythm.polled_at.elapsed() < self.poll_interval => {
-                    self.route(&mut rhythm, expects_commit).await
-                }
-                Step::Route { .. } | Step::Poll => self.poll(&mut rhythm).await,
+                Step::Route if rhythm.polled_at.elapsed() < self.poll_interval => self.route(&mut rhythm).await,
+                Step::Route | Step::Poll => self.poll(&mut rhythm).await,
             };
             self.health.report(Activity::Routing, outcome.as_ref().err());
             failures = if outcome.is_ok() { 0 } else { failures + 1 };
@@ -130,15 +125,15 @@ impl Router {
                 }
             }
         }
-        if due_in.is_zero() { self.route(rhythm, false).await } else { Ok(Step::Wait { due_in }) }
+        if due_in.is_zero() { self.route(rhythm).await } else { Ok(Step::Wait { due_in }) }
     }
 
-    async fn route(&mut self, rhythm: &mut Rhythm, expects_commit: bool) -> Result<Step, Error> {
+    async fn route(&mut self, rhythm: &mut Rhythm) -> Result<Step, Error> {
         let offers = self.crew.workers().filter_map(|worker| Some((worker.subscriber.name.clone(), worker.offer()?)));
         let batch_size = if rhythm.has_routed { self.batch_size } else { self.batch_size.min(FIRST_BATCH) };
         let time_limit = self.operations.timing.operation * (1 << rhythm.timeouts.min(MOST_DOUBLINGS));
         let most_messages = rhythm.batch_limit.of(batch_size);
-        let request = RouteRequest { most_messages, offers: offers.collect(), expects_commit, time_limit };
+        let request = RouteRequest { most_messages, offers: offers.collect(), time_limit };
         let sent = Instant::now();
         let outcome = self.operations.run_within(time_limit, Operation::Route, self.store.route(request)).await;
         let has_timed_out = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Timeout);
@@ -171,7 +166,7 @@ impl Router {
         } else {
             return Ok(Step::WAIT);
         }
-        Ok(Step::ROUTE)
+        Ok(Step::Route)
     }
 
     /// Lanes that are leased as they are routed cost half as much, so fast workers get a moment to make room.
@@ -188,8 +183,7 @@ impl Router {
         let pause = rhythm.pause.min(self.poll_interval);
         tokio::select! {
             biased;
-            () = self.wakeup.committed.notified() => Step::ROUTE,
-            () = self.wakeup.committing.notified() => Step::Route { expects_commit: true },
+            () = self.wakeup.route_now.notified() => Step::Route,
             () = self.wakeup.poll_soon.notified(), if pause > FIRST_POLL => {
                 rhythm.pause = FIRST_POLL;
                 Step::Wait { due_in }

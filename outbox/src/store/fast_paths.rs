@@ -14,13 +14,10 @@ pub enum FastPath {
     RangeMove,
     /// Scans start past the dead index entries that an old snapshot keeps.
     Floors,
-    /// An idle router takes its lock while a producer in the same process is still committing.
-    EarlyLock,
 }
 
 impl FastPath {
-    pub const ALL: [Self; 6] =
-        [Self::SelfLease, Self::Packs, Self::ReadAhead, Self::RangeMove, Self::Floors, Self::EarlyLock];
+    pub const ALL: [Self; 5] = [Self::SelfLease, Self::Packs, Self::ReadAhead, Self::RangeMove, Self::Floors];
 
     fn label(self) -> &'static str {
         match self {
@@ -29,7 +26,6 @@ impl FastPath {
             Self::ReadAhead => "read_ahead",
             Self::RangeMove => "range_move",
             Self::Floors => "floors",
-            Self::EarlyLock => "early_lock",
         }
     }
 }

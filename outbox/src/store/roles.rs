@@ -140,8 +140,6 @@ pub struct Outlook {
 pub struct RouteRequest {
     pub most_messages: usize,
     pub offers: Offers,
-    /// Whether a producer in this process is still committing. The router then waits a moment for it.
-    pub expects_commit: bool,
     pub time_limit: Duration,
 }
 

@@ -64,8 +64,7 @@ impl Harness {
     pub async fn run_until_idle(&self) -> Result<Vec<Failed>, Error> {
         let mut failures = Vec::new();
         for _ in 0..MOST_ROUNDS {
-            let request =
-                RouteRequest { most_messages: BATCH, offers: Offers::new(), expects_commit: false, time_limit: LEASE };
+            let request = RouteRequest { most_messages: BATCH, offers: Offers::new(), time_limit: LEASE };
             let routed = self.session.routing.route(request).await?;
             let mut was_busy = routed.is_none_or(|routed| routed.more || routed.count > 0);
             for worker in self.workers().await {
