@@ -17,9 +17,11 @@ struct Role {
 impl Role {
     async fn create(admin: &Db) -> Self {
         let name = format!("r{}", &Uuid::new_v4().simple().to_string()[..20]);
-        admin.sql(&format!("CREATE USER {name}")).await;
         let mut url = url::Url::parse(&admin.url).unwrap();
         url.set_username(&name).and(url.set_password(None)).unwrap();
+        // MariaDB's anonymous user on localhost would win over a user for any host.
+        let name = name + admin.kind.pick("", "@localhost", "");
+        admin.sql(&format!("CREATE USER {name}")).await;
         Self { name, db: Db::connect(url.as_str()).await }
     }
 
@@ -47,6 +49,9 @@ async fn the_listed_grants_are_enough(db: Db) {
     producer.grant(&db, "INSERT", "outbox").await;
     producer.db.send((Step::new("a", 0), Envelope::new(Step::new("a", 1)).delay(ms(1)))).await;
     producer.grant(&db, "SELECT, INSERT, UPDATE", "outbox_inbox").await;
+    for table in ["outbox_state", "outbox_messages"] {
+        producer.grant(&db, "SELECT", table).await;
+    }
     producer.db.receive([Incoming::new("peer", "1", "test.step.v1", r#"{"key":"b","n":2}"#)]).await.unwrap();
 
     let spy = Spy::ok();

@@ -98,7 +98,8 @@ async fn amend(context: &Context, member: Option<&Member>, silent: SilentRelays)
         true => member.is_some(),
         false => silent == SilentRelays::Keep || !snapshot.silent.contains(&other.id),
     });
-    if let Some(member) = member.filter(|_| after.members.iter().all(|other| other.id != context.id)) {
+    let is_on_roster = after.members.iter().any(|other| other.id == context.id);
+    if !is_on_roster && let Some(member) = member {
         // It starts later than every other, even if the clock is coarse or has been set back.
         let latest = after.members.iter().filter_map(|other| other.started_at).max().unwrap_or_default();
         let started_at = member.started_at.unwrap_or(state.now.max(latest + std::time::Duration::from_micros(1)));

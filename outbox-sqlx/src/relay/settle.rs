@@ -28,7 +28,9 @@ pub async fn settle(context: &Context, settlements: &[&Settlement]) -> Result<Ve
                 Settled::Finished => (Recorded::Gone, Change::Delete),
                 Settled::Updated => (when(lane.due, now), Change::Write),
             };
-            if let Some(work) = settlement.work.as_ref().filter(|_| change != Change::None) {
+            if change != Change::None
+                && let Some(work) = &settlement.work
+            {
                 effects.add(settlement, work);
             }
             change

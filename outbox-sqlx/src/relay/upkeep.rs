@@ -91,10 +91,14 @@ async fn prune_messages(conn: &mut Conn, cutoff: DbTime, pass: &mut PrunePass) -
     let (after, mut old, mut bytes, mut keeps_some) = (pass.position, Vec::new(), 0, false);
     pass.finished = rows.len() < BATCH;
     for row in rows {
-        let Some(is_unneeded) = row.is_unneeded.filter(|_| bytes <= MOST_BYTES) else {
-            pass.finished = row.is_unneeded.is_none();
+        let Some(is_unneeded) = row.is_unneeded else {
+            pass.finished = true;
             break;
         };
+        if bytes > MOST_BYTES {
+            pass.finished = false;
+            break;
+        }
         pass.position = row.position;
         keeps_some |= !is_unneeded;
         if is_unneeded {

@@ -90,7 +90,10 @@ impl Assignment {
         Self::with_handlers(roster.clone(), subscriber, is_run_here, |binding| {
             let name = roster.topology.resolve(&program.manifest, subscriber, binding)?;
             // Only the handlers that this relay was asked to run have had their arguments checked.
-            let target = program.targets.get(&name).filter(|_| program.manifest.selects(&name.subscriber))?.clone();
+            if !program.manifest.selects(&name.subscriber) {
+                return None;
+            }
+            let target = program.targets.get(&name)?.clone();
             let metrics = HandlerMetrics::new(&name.subscriber, &name.handler, matches!(target, Target::Publisher(_)));
             let context =
                 HandlerContext { subscriber: name.subscriber, name: name.handler, shutdown: stop.child_token() };
