@@ -49,7 +49,7 @@ async fn the_listed_grants_are_enough(db: Db) {
     producer.grant(&db, "INSERT", "outbox").await;
     producer.db.send((Step::new("a", 0), Envelope::new(Step::new("a", 1)).delay(ms(1)))).await;
     producer.grant(&db, "SELECT, INSERT, UPDATE", "outbox_inbox").await;
-    for table in ["outbox_state", "outbox_messages"] {
+    for table in ["outbox", "outbox_state", "outbox_messages"] {
         producer.grant(&db, "SELECT", table).await;
     }
     producer.db.receive([Incoming::new("peer", "1", "test.step.v1", r#"{"key":"b","n":2}"#)]).await.unwrap();

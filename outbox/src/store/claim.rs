@@ -106,3 +106,31 @@ impl Topology {
         returned.map(|aside| aside.from).min()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{
+        Location,
+        fixtures::{at, keyed, lane_id, letter, stored, time},
+    };
+
+    #[test]
+    fn a_page_is_complete_only_if_nothing_can_follow_it() {
+        assert_eq!([1, 2, 3].map(|limit| Page::of(vec![(); 2], limit).is_complete), [false, false, true]);
+        for (limit, length, is_complete) in [(3, 2, true), (3, 1, false), (2, 2, false)] {
+            let mut page = Page::of(vec![(); 2], limit);
+            page.truncate(length);
+            assert_eq!((page.items.len(), page.is_complete), (length, is_complete));
+        }
+    }
+
+    #[test]
+    fn a_claims_size_is_its_messages_and_at_least_one() {
+        let lane = Lane::new(lane_id("s"), at(1), at(3), 3, time(0));
+        let (token, priority) = (Token::Ordinary(1), Priority::Fresh);
+        let size = |agenda| Claim { lane: lane.clone(), token, priority, roster: Arc::default(), agenda }.size();
+        let messages = Page::of(vec![stored(keyed("e.v1", "k"), Location::Routed(at(1))); 3], 9);
+        assert_eq!([size(Agenda::CatchUp(messages)), size(Agenda::Held(letter(1, "a")))], [3, 1]);
+    }
+}

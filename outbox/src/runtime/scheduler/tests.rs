@@ -208,6 +208,38 @@ fn nothing_is_claimed_while_the_runners_are_not_run() {
 }
 
 #[test]
+fn turns_given_back_for_other_reasons_do_not_stop_claims() {
+    let now = Instant::now();
+    let mut paused = with_queued(BOUNDS, 1, 0, now);
+    assert_eq!((paused.runners_to_start(), paused.holds_no_messages()), (1, false));
+    assert_eq!((paused.give_back(Admission::Closed, now).len(), paused.stuck_since()), (1, None));
+    let mut busy = with_queued(BOUNDS, 5, 0, now);
+    start_all(&mut busy);
+    assert_eq!((busy.give_back(Admission::Open, now + PATIENCE).len(), busy.stuck_since()), (1, None));
+}
+
+#[test]
+fn a_turn_that_ran_nothing_says_nothing_of_the_pace() {
+    let now = Instant::now();
+    let mut scheduler = paced(MS, now);
+    scheduler.enqueue(ticket(Priority::Fresh), (), now);
+    let started = start_all(&mut scheduler)[0];
+    scheduler.end_turn(started, Ending { messages: 0, ..ending(1000 * MS) }, now);
+    assert_eq!(scheduler.offer(Admission::Open, now), capacity(100, 100, 100));
+}
+
+#[test]
+fn a_fresh_turn_starts_when_retries_have_no_room() {
+    let now = Instant::now();
+    let mut scheduler = with_queued(BOUNDS, 0, 99, now);
+    while let started @ [_, ..] = &*start_all(&mut scheduler) {
+        started.iter().for_each(|&ticket| scheduler.turn_is_slow(ticket));
+    }
+    scheduler.enqueue(ticket(Priority::Fresh), (), now);
+    assert_eq!(Vec::from_iter(start_all(&mut scheduler).iter().map(|ticket| ticket.priority)), [Priority::Fresh]);
+}
+
+#[test]
 fn a_turn_that_has_not_started_in_time_is_given_back() {
     let now = Instant::now();
     let mut scheduler = with_queued(BOUNDS, 1, 1, now);

@@ -123,8 +123,9 @@ fn a_rename_within_a_subscriber_needs_no_handover() {
 #[test]
 fn an_old_name_can_be_used_again() {
     let roster = &mut Roster::default();
-    live(roster, 1, &[&member(1, &["b/h:e.v1<a/h"])]);
-    assert_eq!(live(roster, 10, &[&member(2, &["a/h:e.v1", "b/h:e.v1"])]), "a/h b/h");
+    live(roster, 1, &[&member(1, &["b/h:e.v1<a/h", "b/new:e.v1<b/old"])]);
+    assert_eq!(live(roster, 10, &[&member(2, &["a/h:e.v1", "b/h:e.v1", "b/new:e.v1"])]), "a/h b/h b/new");
+    assert_eq!(Vec::from_iter(roster.topology.renames.iter().map(|rename| &*rename.old.handler)), ["old"]);
 }
 
 #[test]
