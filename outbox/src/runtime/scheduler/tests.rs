@@ -57,6 +57,14 @@ fn it_reads_ahead_only_in_bulk_and_while_turns_end() {
 }
 
 #[test]
+fn slow_work_is_never_read_ahead() {
+    let now = Instant::now();
+    let mut scheduler = paced(1000 * MS, now);
+    (0..BOUNDS.concurrency).for_each(|_| scheduler.enqueue(ticket(Priority::Fresh), (), now));
+    assert_eq!(scheduler.offer(Admission::Open, now), None);
+}
+
+#[test]
 fn a_fast_subscriber_is_offered_the_next_batch_and_waited_for() {
     let now = Instant::now();
     let mut scheduler = paced(MS, now);
