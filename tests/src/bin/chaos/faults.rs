@@ -74,7 +74,7 @@ impl<'a> Cast<'a> {
         }
     }
 
-    /// Makes one fault, and mends it.
+    /// Makes one fault, and ends it.
     pub async fn strike(&mut self) {
         let (pause, length) = (ms(self.random.u64(50..600)), ms(self.random.u64(self.lease / 4..self.lease * 2)));
         sleep(pause).await;
