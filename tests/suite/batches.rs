@@ -186,13 +186,6 @@ async fn router(db: &Db) -> impl AsyncFn() {
     async move || _ = route(&session, 2).await
 }
 
-async fn delivered(db: &Db) -> Vec<u64> {
-    let spy = Spy::ok();
-    let _relay = db.start(spy.config(&["first"])).await;
-    db.drained().await;
-    spy.tried("first")
-}
-
 async fn a_batch_read_ahead_is_not_routed_twice(db: Db) {
     let db = usual(db);
     let (one, other) = (router(&db).await, router(&db).await);

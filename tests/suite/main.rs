@@ -92,6 +92,15 @@ mod prelude {
         with_outbox!(db, outbox => outbox::runtime::Store::open(outbox, Uuid::new_v4(), timing))
     }
 
+    /// Runs a relay until all is delivered, and gives the numbers that `first` was called with.
+    pub async fn delivered(db: &Db) -> Vec<u64> {
+        let spy = Spy::ok();
+        let relay = db.start(spy.config(&["first"])).await;
+        db.drained().await;
+        relay.shutdown().await.unwrap();
+        spy.tried("first")
+    }
+
     pub async fn until_routed(db: &Db) {
         until("all is routed", async || db.count("outbox WHERE deliver_at IS NULL").await == 0).await;
     }

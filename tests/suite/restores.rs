@@ -17,14 +17,6 @@ databases!([postgres]:
     evicting_a_relay_spares_its_namesake_in_another_database,
 );
 
-async fn delivered(db: &Db) -> Vec<u64> {
-    let spy = Spy::ok();
-    let relay = db.start(spy.config(&["first"])).await;
-    db.drained().await;
-    relay.shutdown().await.unwrap();
-    spy.tried("first")
-}
-
 async fn refusal(db: &Db) -> Error {
     let error = db.try_start(Spy::ok().config(&["first"])).await.unwrap_err();
     assert_eq!((error.kind(), error.is_transient()), (ErrorKind::Schema, false), "{error}");
