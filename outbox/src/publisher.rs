@@ -24,7 +24,7 @@ use crate::{Failure, Message};
 /// - Return `Ok` only once the broker has durably accepted the message. The relay then forgets it.
 /// - Return [`Failure::unavailable`] when the broker is down or silent, so that an outage costs no attempts, and
 ///   [`Failure::permanent`] when it will never accept this message. Any other error is retried.
-/// - Calls for different keys run side by side. A key's next message comes only after its last was accepted.
+/// - Calls for different keys run side by side. A key's next call comes only after its last has ended.
 /// - The same message can come again, with the same id.
 ///
 /// # Cancellation
@@ -33,11 +33,45 @@ use crate::{Failure, Message};
 pub trait Publisher: Send + Sync + 'static {
     /// Sends one message and waits for the broker's acknowledgement.
     fn publish(&self, message: &Message) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// Sends the first of one key's next messages, as many as it likes and at least one, and gives how many the broker
+    /// accepted. The relay calls again with the rest. An error is the failure of the first message.
+    ///
+    /// The default sends one, by [`publish`](Self::publish). Override it only if the broker cannot store a message
+    /// without those before it, whatever fails. A busy key then no longer waits a round trip for each message.
+    ///
+    /// ```
+    /// use outbox::{Failure, Message, Publisher};
+    ///
+    /// struct Stdout;
+    ///
+    /// impl Publisher for Stdout {
+    ///     async fn publish(&self, message: &Message) -> Result<(), Failure> {
+    ///         self.publish_batch(&[message]).await.map(drop)
+    ///     }
+    ///
+    ///     async fn publish_batch(&self, messages: &[&Message]) -> Result<usize, Failure> {
+    ///         let lines: Vec<&[u8]> = messages.iter().flat_map(|message| [message.payload(), b"\n"]).collect();
+    ///         std::io::Write::write_all(&mut std::io::stdout(), &lines.concat())?;
+    ///         Ok(messages.len())
+    ///     }
+    /// }
+    /// ```
+    fn publish_batch(&self, messages: &[&Message]) -> impl Future<Output = Result<usize, Failure>> + Send {
+        async move {
+            let Some(first) = messages.first() else { return Ok(0) };
+            self.publish(first).await.map(|()| 1)
+        }
+    }
 }
 
 impl<P: Publisher> Publisher for Arc<P> {
     fn publish(&self, message: &Message) -> impl Future<Output = Result<(), Failure>> + Send {
         P::publish(self, message)
+    }
+
+    fn publish_batch(&self, messages: &[&Message]) -> impl Future<Output = Result<usize, Failure>> + Send {
+        P::publish_batch(self, messages)
     }
 }
 
