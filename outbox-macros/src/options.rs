@@ -1,13 +1,18 @@
 //! Reading `option = value` lists.
 
-use syn::{Expr, ExprLit, Lit, LitStr, Result, Token, meta::ParseNestedMeta};
+use syn::{Expr, ExprLit, Lit, LitStr, Result, Token, meta::ParseNestedMeta, parse::ParseStream};
 
-/// Reads `= "text"`. `example` is the whole option, written correctly.
-pub fn string(meta: &ParseNestedMeta, example: &str) -> Result<LitStr> {
+/// Reads the `=`, and gives what follows. `example` is the whole option, written correctly.
+fn value<'a>(meta: &ParseNestedMeta<'a>, example: &str) -> Result<ParseStream<'a>> {
     if !meta.input.peek(Token![=]) {
         return Err(meta.error(format!("this option needs a value: write `{example}`")));
     }
-    match meta.value()?.parse()? {
+    meta.value()
+}
+
+/// Reads `= "text"`.
+pub fn string(meta: &ParseNestedMeta, example: &str) -> Result<LitStr> {
+    match value(meta, example)?.parse()? {
         Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => Ok(text),
         // A `macro_rules!` fragment arrives in an invisible group.
         Expr::Group(group) => syn::parse2(quote::ToTokens::into_token_stream(group.expr)),
@@ -15,12 +20,16 @@ pub fn string(meta: &ParseNestedMeta, example: &str) -> Result<LitStr> {
     }
 }
 
+/// Reads `= 123`.
+pub fn integer(meta: &ParseNestedMeta, example: &str) -> Result<syn::LitInt> {
+    let written: Expr = value(meta, example)?.parse()?;
+    syn::parse2(quote::ToTokens::to_token_stream(&written))
+        .map_err(|_| syn::Error::new_spanned(written, format!("expected a number: write `{example}`")))
+}
+
 /// Reads `= Type`.
 pub fn path(meta: &ParseNestedMeta, example: &str) -> Result<syn::Path> {
-    if !meta.input.peek(Token![=]) {
-        return Err(meta.error(format!("this option needs a value: write `{example}`")));
-    }
-    let value = meta.value()?;
+    let value = value(meta, example)?;
     if value.peek(LitStr) {
         return Err(value.error(format!("expected a type, without quotes: write `{example}`")));
     }

@@ -1,8 +1,11 @@
 //! Enqueue: the insert into `outbox`, and the wake-up that goes with it.
 
-use outbox::store::{Draft, Flags, Wakeup, fitting, micros};
+use std::time::Instant;
+
+use outbox::store::{Draft, Flags, fitting, micros};
 
 use crate::{
+    attention::Notice,
     options::Notifier,
     sql::{Batch, Column, Db, Executor, Planning, Query, Result},
 };
@@ -16,10 +19,13 @@ pub async fn insert(executor: &mut Executor<'_>, notifier: &Notifier, mut drafts
     let most_rows = if db.can().chains_writes { usize::MAX } else { MOST_ROWS };
     while !drafts.is_empty() {
         let (chunk, rest) = drafts.split_at(fitting(drafts.iter().take(most_rows).map(Draft::bytes), MOST_BYTES));
-        let notification = notifier.notification(db);
-        executor.execute(statement(db, rows(chunk), notification)).await?;
-        // A route that starts now often reads just after the commit. If it is too early, the notification starts another.
-        notifier.wake_local(if notification.is_some() { Wakeup::route_now } else { Wakeup::poll_soon });
+        // Only a poll learns when a delayed message falls due.
+        let needs_poll = chunk.iter().any(|draft| draft.delay.is_some());
+        let notice =
+            notifier.notice_of_enqueue(Instant::now()).map(|notice| if needs_poll { Notice::Several } else { notice });
+        let notification = notice.and_then(|notice| db.dialect.notification(notice.text()));
+        executor.execute(statement(db, rows(chunk), notification.as_deref())).await?;
+        notifier.tell_local(|attention| attention.enqueued(notification.is_some()));
         drafts = rest;
     }
     Ok(())

@@ -4,13 +4,14 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 
 use outbox::{
     Emit, Error, Events, Headers, Incoming, Receipt,
-    store::{FastPaths, Session, Store, Timing, Wakeup},
+    store::{FastPaths, Session, Store, Timing},
 };
 use sqlx::{Pool, Transaction};
 use uuid::Uuid;
 
 use crate::{
     admin::Admin,
+    attention::Notice,
     enqueue, migrate,
     options::Options,
     receive, relay,
@@ -144,7 +145,7 @@ impl<DB: Backend> Outbox<DB> {
         }
         tx.commit().await.map_err(Error::database)?;
         events.clear();
-        self.admin.options.notifier.wake_local(Wakeup::route_now);
+        self.admin.options.notifier.wake_local(Notice::Several);
         Ok(())
     }
 

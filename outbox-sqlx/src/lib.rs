@@ -6,6 +6,7 @@
 #![cfg_attr(not(any(feature = "postgres", feature = "mysql", feature = "sqlite")), allow(unused))]
 
 pub mod admin;
+mod attention;
 mod enqueue;
 mod handle;
 mod migrate;

@@ -5,10 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use outbox::store::{FastPaths, Wakeup};
+use outbox::store::FastPaths;
 use parking_lot::Mutex;
 
-use crate::sql::{Db, Query};
+use crate::{
+    attention::{Attention, Notice},
+    sql::{Db, Query},
+};
 
 /// Transactions that notify commit one at a time, so few may. A relay that was notified polls again within this time.
 const BETWEEN_NOTIFICATIONS: Duration = Duration::from_millis(5);
@@ -35,34 +38,71 @@ impl Default for Options {
 /// Wakes relays: those started from this outbox directly, and others through the database.
 #[derive(Default)]
 pub struct Notifier {
-    local: Mutex<Vec<Weak<Wakeup>>>,
-    last_notification: Mutex<Option<Instant>>,
+    local: Mutex<Vec<Weak<Attention>>>,
+    sent: Mutex<Sent>,
+}
+
+#[derive(Default)]
+struct Sent {
+    last: Option<(Instant, Notice)>,
+    /// Whether an enqueue has gone unannounced since then.
+    has_left_one_out: bool,
+    last_call_for_help: Option<Instant>,
 }
 
 impl Notifier {
-    pub fn subscribe(&self) -> Arc<Wakeup> {
-        let wakeup = Arc::default();
-        self.local.lock().push(Arc::downgrade(&wakeup));
-        wakeup
+    pub fn subscribe(&self) -> Arc<Attention> {
+        let attention = Arc::default();
+        self.local.lock().push(Arc::downgrade(&attention));
+        attention
     }
 
-    pub fn wake_local(&self, how: fn(&Wakeup)) {
-        self.local.lock().retain(|wakeup| wakeup.upgrade().map(|wakeup| how(&wakeup)).is_some());
+    pub fn tell_local(&self, tell: impl Fn(&Attention)) {
+        self.local.lock().retain(|attention| attention.upgrade().map(|attention| tell(&attention)).is_some());
     }
 
-    /// The SQL call that notifies other processes, unless one was made just now.
-    pub fn notification(&self, db: &Db) -> Option<&'static str> {
-        let call = db.dialect.notification()?;
-        let mut last = self.last_notification.lock();
-        if last.is_some_and(|last| last.elapsed() < BETWEEN_NOTIFICATIONS) {
-            return None;
-        }
-        *last = Some(Instant::now());
-        Some(call)
+    /// Tells this process's relays of a commit.
+    pub fn wake_local(&self, notice: Notice) {
+        self.tell_local(|attention| attention.heard(notice));
+    }
+
+    /// What an enqueue should tell other processes. It may say nothing only just after one has said that more may follow.
+    pub fn notice_of_enqueue(&self, now: Instant) -> Option<Notice> {
+        let mut sent = self.sent.lock();
+        let notice = match sent.last.filter(|&(at, _)| now < at + BETWEEN_NOTIFICATIONS) {
+            Some((_, Notice::Several)) => None,
+            None if !sent.has_left_one_out => Some(Notice::One),
+            _ => Some(Notice::Several),
+        };
+        sent.has_left_one_out = notice.is_none();
+        sent.last = notice.map(|notice| (now, notice)).or(sent.last);
+        notice
+    }
+
+    pub fn may_call_for_help(&self) -> bool {
+        let last = &mut self.sent.lock().last_call_for_help;
+        last.take_if(|last| last.elapsed() >= BETWEEN_NOTIFICATIONS);
+        let may = last.is_none();
+        last.get_or_insert_with(Instant::now);
+        may
     }
 }
 
-/// Makes a notification's call a statement of its own.
-pub fn notify(call: &'static str) -> Query {
-    Query::new("notify other relays", "SELECT @call").define("call", call)
+/// The statement that notifies other processes, where the database can.
+pub fn notify(db: &Db, notice: Notice) -> Option<Query> {
+    Some(Query::new("notify other relays", "SELECT @call").define("call", db.dialect.notification(notice.text())?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_enqueue_goes_unannounced_only_after_a_warning() {
+        let (notifier, start) = (Notifier::default(), Instant::now());
+        let notices =
+            [0, 10, 11, 12, 16, 17, 30, 40].map(|ms| notifier.notice_of_enqueue(start + Duration::from_millis(ms)));
+        let (one, several) = (Some(Notice::One), Some(Notice::Several));
+        assert_eq!(notices, [one, one, several, None, several, None, several, one]);
+    }
 }

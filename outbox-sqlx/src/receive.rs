@@ -5,11 +5,12 @@ use std::collections::{BTreeSet, HashSet};
 use async_trait::async_trait;
 use outbox::{
     ErrorKind, Incoming, Receipt,
-    store::{Draft, Receiving, Token, Wakeup},
+    store::{Draft, Receiving, Token},
 };
 use uuid::Uuid;
 
 use crate::{
+    attention::Notice,
     enqueue,
     options::Options,
     sql::{Batch, Conn, Db, ProducerText, Query, Result, row},
@@ -69,7 +70,7 @@ async fn store(db: &Db, options: &Options, ids: &[String], drafts: &[Draft]) -> 
     }
     enqueue::insert(&mut conn.executor()?, &options.notifier, &accepted).await?;
     conn.commit().await?;
-    options.notifier.wake_local(Wakeup::route_now);
+    options.notifier.wake_local(Notice::Several);
     Ok(receipts)
 }
 

@@ -15,9 +15,9 @@ use crate::{Headers, Message};
 /// ```
 /// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
 /// # #[event(name = "orders.placed.v1")]
-/// # struct HandlerContextd;
+/// # struct Placed;
 /// #[outbox::handler]
-/// async fn charge(_: &HandlerContextd, ctx: &outbox::Context) -> Result<(), outbox::Failure> {
+/// async fn charge(_: &Placed, ctx: &outbox::Context) -> Result<(), outbox::Failure> {
 ///     println!("idempotency key {}, attempt {}", ctx.message_id(), ctx.attempt());
 ///     Ok(())
 /// }
@@ -94,12 +94,12 @@ impl Context {
 /// ```
 /// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
 /// # #[event(name = "orders.placed.v1")]
-/// # struct HandlerContextd;
+/// # struct Placed;
 /// #[derive(Clone)]
 /// struct Mailer;
 ///
 /// #[outbox::handler]
-/// async fn mail(_: &HandlerContextd, outbox::State(_mailer): outbox::State<Mailer>) -> Result<(), outbox::Failure> {
+/// async fn mail(_: &Placed, outbox::State(_mailer): outbox::State<Mailer>) -> Result<(), outbox::Failure> {
 ///     Ok(())
 /// }
 /// let config = outbox::runtime::Config::default().state(Mailer);

@@ -129,6 +129,12 @@ pub struct Classifier(pub fn(&(dyn std::error::Error + 'static)) -> Option<Error
 
 inventory::collect!(Classifier);
 
+impl Classifier {
+    pub(crate) fn kind_of(error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
+        inventory::iter::<Self>().find_map(|classifier| classifier.0(error))
+    }
+}
+
 /// A failure of a database operation that the toolkit found, not the driver.
 #[derive(Debug)]
 struct Fault {
@@ -155,10 +161,7 @@ impl Error {
             Self::Stopped(_) => ErrorKind::Stopped,
             Self::Database(error) => match error.downcast_ref::<Fault>() {
                 Some(fault) => fault.kind,
-                None => {
-                    let mut classifiers = inventory::iter::<Classifier>();
-                    classifiers.find_map(|classifier| classifier.0(&**error)).unwrap_or(ErrorKind::Internal)
-                }
+                None => Classifier::kind_of(&**error).unwrap_or(ErrorKind::Internal),
             },
         }
     }

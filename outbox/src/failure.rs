@@ -1,6 +1,6 @@
 use std::{fmt, time::Duration};
 
-use crate::BoxError;
+use crate::{BoxError, ErrorKind, error::Classifier};
 
 /// Why a handler or a publisher did not finish, and what the relay should do about it.
 ///
@@ -85,6 +85,17 @@ impl Failure {
         self.error
     }
 
+    pub(crate) fn is_timeout(&self) -> bool {
+        self.error.is::<TimedOut>()
+    }
+
+    /// Whether it is a database's answer that the transaction lost to another, as in a deadlock.
+    pub(crate) fn is_conflict(&self) -> bool {
+        let first: &(dyn std::error::Error + 'static) = &*self.error;
+        let mut causes = std::iter::successors(Some(first), |error| error.source()).take(16);
+        self.kind == FailureKind::Retry && causes.any(|cause| Classifier::kind_of(cause) == Some(ErrorKind::Conflict))
+    }
+
     /// The text as it is stored: bounded, and free of what a database would refuse.
     pub(crate) fn summary(&self) -> String {
         const LONGEST: usize = 2000;
@@ -123,6 +134,18 @@ impl fmt::Debug for Failure {
         write!(f, "{:?}: {self}", self.kind)
     }
 }
+
+/// The relay cancelled a call after this long.
+#[derive(Debug)]
+pub(crate) struct TimedOut(pub Duration);
+
+impl fmt::Display for TimedOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "timed out after {:?}", self.0)
+    }
+}
+
+impl std::error::Error for TimedOut {}
 
 /// Gives a `Result`'s error another meaning than "retry". See [`Failure`].
 pub trait ResultExt<T> {

@@ -25,6 +25,8 @@ pub struct HandlerInfo {
     pub event: &'static EventInfo,
     pub states: &'static [fn() -> TypeTag],
     pub transaction: Option<fn() -> TypeTag>,
+    /// The most messages in a call, if it takes a slice.
+    pub batch: Option<usize>,
     pub returns: fn(&mut Vec<&'static EventInfo>),
     pub call: for<'a> fn(Call<'a>) -> BoxFuture<'a, Result<Events, Failure>>,
 }
@@ -34,9 +36,15 @@ inventory::collect!(HandlerInfo);
 
 /// Where a handler's arguments come from.
 pub struct Call<'a> {
-    pub context: &'a Context,
+    /// One, or for a batch at least one.
+    pub contexts: &'a [Context],
     pub states: &'a States,
     pub transaction: Option<&'a mut (dyn Any + Send)>,
+}
+
+/// The context of a call that is not a batch.
+pub fn only(contexts: &[Context]) -> Result<&Context, Failure> {
+    contexts.first().ok_or_else(|| "the call has no message".into())
 }
 
 /// `start` has checked the type.

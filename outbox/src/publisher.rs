@@ -77,10 +77,15 @@ impl<P: Publisher> Publisher for Arc<P> {
 
 pub(crate) trait DynPublisher: Send + Sync {
     fn publish<'a>(&'a self, message: &'a Message) -> BoxFuture<'a, Result<(), Failure>>;
+    fn publish_batch<'a>(&'a self, messages: &'a [&Message]) -> BoxFuture<'a, Result<usize, Failure>>;
 }
 
 impl<P: Publisher> DynPublisher for P {
     fn publish<'a>(&'a self, message: &'a Message) -> BoxFuture<'a, Result<(), Failure>> {
         Box::pin(Publisher::publish(self, message))
+    }
+
+    fn publish_batch<'a>(&'a self, messages: &'a [&Message]) -> BoxFuture<'a, Result<usize, Failure>> {
+        Box::pin(Publisher::publish_batch(self, messages))
     }
 }

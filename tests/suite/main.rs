@@ -2,7 +2,7 @@
 
 mod admin;
 mod backlog;
-mod batches;
+
 mod brokers;
 mod catalog;
 mod chaos;
@@ -10,6 +10,7 @@ mod contract;
 mod dead_letters;
 mod delivery;
 mod deploys;
+mod fast_paths;
 mod foreign_rows;
 mod grants;
 mod inbox;

@@ -6,14 +6,15 @@ use super::model::{Argument, Handler};
 
 /// Each use of a user's type is spelled and spanned alike, so that the compiler reports a wrong one once.
 pub fn registration(handler: &Handler) -> TokenStream {
-    let Handler { function, name, was, event, output, .. } = handler;
+    let Handler { function, name, was, event, batch, output, .. } = handler;
     let [call, value, result] = ["__call", "__event", "__result"].map(|name| Ident::new(name, Span::mixed_site()));
     let private = quote!(::outbox::__private);
     let (mut values, mut states, mut transaction) = (Vec::new(), Vec::new(), quote!(::core::option::Option::None));
     for argument in &handler.arguments {
         values.push(match argument {
             Argument::Event => quote!(&#value),
-            Argument::Context(ty) => quote_spanned!(ty.span()=> #call.context),
+            Argument::Context(ty) if batch.is_some() => quote_spanned!(ty.span()=> #call.contexts),
+            Argument::Context(ty) => quote_spanned!(ty.span()=> #private::only(#call.contexts)?),
             Argument::State(ty) => {
                 states.push(quote!(<#ty as #private::FromState>::TAG));
                 quote!(<#ty as #private::FromState>::get(#call.states)?)
@@ -28,9 +29,13 @@ pub fn registration(handler: &Handler) -> TokenStream {
         Some(subscriber) => quote!(::core::option::Option::Some(#subscriber)),
         None => quote!(::core::option::Option::None),
     };
+    let (batch, rehydrate) = match batch {
+        Some(most) => (quote!(::core::option::Option::Some(#most)), quote!(rehydrate_all(#call.contexts))),
+        None => (quote!(::core::option::Option::None), quote!(rehydrate(#private::only(#call.contexts)?))),
+    };
     let future = quote_spanned! {function.span()=>
         ::std::boxed::Box::pin(async move {
-            let #value = <#event as ::outbox::Event>::DEFINITION.rehydrate(#call.context)?;
+            let #value = <#event as ::outbox::Event>::DEFINITION.#rehydrate?;
             let #result = #function(#(#values),*).await;
             <#output as #private::Outcome>::finish(#result)
         })
@@ -45,6 +50,7 @@ pub fn registration(handler: &Handler) -> TokenStream {
                 event: &<#event as ::outbox::Event>::DEFINITION.info,
                 states: &[#(#states),*],
                 transaction: #transaction,
+                batch: #batch,
                 returns: <#output as #private::Outcome>::describe,
                 call: |#call| #future,
             }

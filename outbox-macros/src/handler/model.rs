@@ -1,11 +1,15 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{
-    Error, FnArg, GenericParam, Ident, Item, LitStr, Result, ReturnType, Safety, Signature, Type, ext::IdentExt,
-    parse::Parser,
+    Error, FnArg, GenericArgument, GenericParam, Ident, Item, LitInt, LitStr, PathArguments, Result, ReturnType,
+    Safety, Signature, Type, TypeArray, TypeSlice, ext::IdentExt, parse::Parser,
 };
 
 use crate::{names, options};
+
+const DEFAULT_BATCH: usize = 1000;
+/// The most messages that a relay can be set to hold.
+const LARGEST_BATCH: usize = 100_000;
 
 pub struct Handler {
     pub function: Ident,
@@ -13,6 +17,8 @@ pub struct Handler {
     pub subscriber: Option<LitStr>,
     pub was: Vec<LitStr>,
     pub event: Type,
+    /// The most events in a call, if it takes a slice.
+    pub batch: Option<usize>,
     pub arguments: Vec<Argument>,
     pub output: Type,
 }
@@ -26,7 +32,7 @@ pub enum Argument {
 
 impl Handler {
     pub fn parse(options: TokenStream, item: Item) -> Result<Self> {
-        let (mut name, mut subscriber, mut was) = (None, None, Vec::new());
+        let (mut name, mut subscriber, mut was, mut batch) = (None, None, Vec::new(), None);
         let parser = syn::meta::parser(|meta| {
             if meta.path.is_ident("name") {
                 options::once(&meta, &mut name, options::string(&meta, "name = \"send_receipt\"")?)
@@ -35,8 +41,12 @@ impl Handler {
             } else if meta.path.is_ident("was") {
                 was.push(options::string(&meta, "was = \"old_fn\"")?);
                 Ok(())
+            } else if meta.path.is_ident("batch") {
+                options::once(&meta, &mut batch, options::integer(&meta, "batch = 200")?)
             } else {
-                Err(meta.error("unknown option: expected `name`, `subscriber` or `was` (the event is an argument)"))
+                Err(meta.error(
+                    "unknown option: expected `name`, `subscriber`, `was` or `batch` (the event is an argument)",
+                ))
             }
         });
         parser.parse2(options)?;
@@ -49,9 +59,69 @@ impl Handler {
         names::short(&name, "a handler's name")?;
         subscriber.iter().try_for_each(|name| names::short(name, "a subscriber's name"))?;
         was.iter().try_for_each(names::former)?;
-        let (event, arguments) = arguments(&signature)?;
-        Ok(Self { function: signature.ident, name, subscriber, was, event, arguments, output })
+        let (taken, arguments) = arguments(&signature)?;
+        check_contexts(&taken, &arguments)?;
+        let (event, batch) = match (taken, batch) {
+            (Type::Slice(slice), most) => (*slice.elem, Some(most.as_ref().map_or(Ok(DEFAULT_BATCH), batch_size)?)),
+            (event, None) => (event, None),
+            (event, Some(_)) => {
+                let message = format!("`batch` is for a handler that takes a slice: write `&[{}]`", spelled(&event));
+                return Err(Error::new_spanned(event, message));
+            }
+        };
+        Ok(Self { function: signature.ident, name, subscriber, was, event, batch, arguments, output })
     }
+}
+
+fn batch_size(written: &LitInt) -> Result<usize> {
+    let size = written.base10_parse().ok().filter(|size| (1..=LARGEST_BATCH).contains(size));
+    size.ok_or_else(|| Error::new(written.span(), format!("a batch has from 1 to {LARGEST_BATCH} events")))
+}
+
+/// A slice of events goes with a slice of contexts, and one event with one.
+fn check_contexts(taken: &Type, arguments: &[Argument]) -> Result<()> {
+    let is_batch = matches!(taken, Type::Slice(_));
+    for argument in arguments {
+        if let Argument::Context(ty @ Type::Reference(reference)) = argument
+            && matches!(ungrouped(&reference.elem), Type::Slice(_)) != is_batch
+        {
+            let message = match is_batch {
+                true => "a batch has a context for each event: write `&[Context]`",
+                false => "one event has one context: write `&Context`, or take the events as a slice too",
+            };
+            return Err(Error::new_spanned(ty, message));
+        }
+    }
+    Ok(())
+}
+
+fn spelled(ty: &Type) -> String {
+    quote!(#ty).to_string().replace(' ', "")
+}
+
+/// What a slice, an array or a `Vec` holds.
+fn element(ty: &Type) -> Option<&Type> {
+    match ty {
+        Type::Slice(TypeSlice { elem, .. }) | Type::Array(TypeArray { elem, .. }) => Some(ungrouped(elem)),
+        Type::Path(path) if last_word(ty) == "Vec" => match &path.path.segments.last()?.arguments {
+            PathArguments::AngleBracketed(list) => match list.args.first()? {
+                GenericArgument::Type(element) => Some(ungrouped(element)),
+                _ => None,
+            },
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// The right way to take a list of events or contexts, if this is another.
+fn as_slice(borrow: Option<bool>, target: &Type) -> Option<String> {
+    let (element, is_borrowed) = match element(target)? {
+        Type::Reference(reference) => (ungrouped(&reference.elem), true),
+        element => (element, false),
+    };
+    let is_right = borrow == Some(false) && matches!(target, Type::Slice(_)) && !is_borrowed;
+    (!is_right).then(|| format!("&[{}]", spelled(element)))
 }
 
 /// Checks all but the arguments, and gives the return type.
@@ -95,8 +165,14 @@ fn arguments(signature: &Signature) -> Result<(Type, Vec<Argument>)> {
             Type::Reference(reference) => (Some(reference.mutability.is_some()), ungrouped(&reference.elem)),
             owned => (None, owned),
         };
-        let word = last_word(target);
-        let written = quote!(#target).to_string().replace(' ', "");
+        let (word, written) = (last_word(target), spelled(target));
+        let is_contexts = element(target)
+            .is_some_and(|element| spelled(element).trim_start_matches('&').rsplit("::").next() == Some("Context"));
+        if (event.is_none() || is_contexts)
+            && let Some(right) = as_slice(borrow, target)
+        {
+            return fail(&format!("a handler borrows a batch as a slice: write `{right}`"));
+        }
         let is_transaction =
             matches!(&*word, "Transaction" | "PgTransaction" | "SqliteTransaction" | "MySqlTransaction");
         let is_other_database_type = ["Pg", "Sqlite", "MySql", ""]
@@ -104,7 +180,7 @@ fn arguments(signature: &Signature) -> Result<(Type, Vec<Argument>)> {
             .any(|database| word.strip_prefix(database).is_some_and(|rest| matches!(rest, "Pool" | "Connection")));
         arguments.push(match borrow {
             _ if mentions_impl(quote!(#target)) => return fail("a handler cannot be generic: name the type"),
-            Some(false) if word == "Context" => Argument::Context(ty.clone()),
+            Some(false) if word == "Context" || is_contexts => Argument::Context(ty.clone()),
             _ if word == "Context" => return fail("take the context as `&Context`"),
             None if word == "State" => Argument::State(ty.clone()),
             _ if word == "State" => return fail("take state by value: `State(x): State<X>`"),

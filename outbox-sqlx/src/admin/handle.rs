@@ -4,10 +4,11 @@ use std::time::SystemTime;
 
 use outbox::{
     status::Status,
-    store::{Roster, Wakeup, split_handlers},
+    store::{Roster, split_handlers},
 };
 
 use crate::{
+    attention::Notice,
     migrate,
     options::{Options, notify},
     sql::{Conn, Db, Result},
@@ -42,11 +43,9 @@ impl Admin {
 
     /// Commits a change that gives relays work, and wakes them.
     pub(super) async fn commit_and_wake(&self, mut conn: Conn) -> Result<()> {
-        if let Some(call) = self.db.dialect.notification() {
-            conn.execute(notify(call)).await?;
-        }
+        conn.execute_all(Vec::from_iter(notify(&self.db, Notice::Lanes))).await?;
         conn.commit().await?;
-        self.options.notifier.wake_local(Wakeup::route_now);
+        self.options.notifier.wake_local(Notice::Lanes);
         Ok(())
     }
 

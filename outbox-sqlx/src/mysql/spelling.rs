@@ -33,6 +33,8 @@ pub const SPELLING: Spelling = Spelling {
                   lower(replace(t.id, '-', '')), 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-') END",
     unrouted_body: "CASE WHEN length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END",
     unrouted_size: "(t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE 0 END)",
+    unrouted_least_size: "@unrouted_size",
+    unrouted_body_up_to: "@unrouted_body",
     routed_size: "t.size",
     message_key: "position",
 

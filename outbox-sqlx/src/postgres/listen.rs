@@ -1,18 +1,22 @@
 use std::time::Duration;
 
-use outbox::{BoxError, store::Wakeup};
+use outbox::BoxError;
 use sqlx::{Executor, PgPool, postgres::PgListener};
 use tokio::time::{sleep, timeout};
 
 use super::dialect::Postgres;
-use crate::sql::{Dialect, sibling};
+use crate::{
+    attention::{Attention, Notice},
+    sql::{Dialect, sibling},
+};
 
 /// Polling covers the gaps, so a failure here costs only latency.
-pub async fn forever(application: &PgPool, channel: String, patience: Duration, wakeup: &Wakeup) {
+pub async fn forever(application: &PgPool, channel: String, patience: Duration, attention: &Attention) {
     let mut listening = true;
     loop {
-        let Err(error) = listen(application, &channel, patience, wakeup, &mut listening).await;
+        let Err(error) = listen(application, &channel, patience, attention, &mut listening).await;
         if std::mem::take(&mut listening) {
+            attention.set_listening(false);
             tracing::warn!(name: "outbox.listen_failed", %error, "outbox.listen_failed: not listening for notifications; polling meanwhile");
         }
         sleep(Duration::from_millis(500)).await;
@@ -23,7 +27,7 @@ async fn listen(
     application: &PgPool,
     channel: &str,
     patience: Duration,
-    wakeup: &Wakeup,
+    attention: &Attention,
     listening: &mut bool,
 ) -> Result<std::convert::Infallible, BoxError> {
     // A new pool each time: a silent connection never leaves its old one.
@@ -38,10 +42,12 @@ async fn listen(
     listener.eager_reconnect(false);
     timeout(patience, listener.listen(channel)).await??;
     *listening = true;
-    wakeup.poll_soon();
+    attention.set_listening(true);
     loop {
         match timeout(patience, listener.try_recv()).await {
-            Ok(notification) => notification?.map(|_| wakeup.route_now()).ok_or("the connection was closed")?,
+            Ok(notification) => {
+                attention.heard(Notice::from_text(notification?.ok_or("the connection was closed")?.payload()))
+            }
             Err(_) => timeout(patience, listener.execute("")).await?.map(|_| ())?,
         }
     }

@@ -5,13 +5,15 @@ mod spelling;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use outbox::store::Wakeup;
 use sqlx::{
     PgConnection, PgPool, Postgres,
     postgres::{PgArguments, PgRow},
 };
 
-use crate::sql::{Column, Dialect, Driver, Names, Raw, driver};
+use crate::{
+    attention::Attention,
+    sql::{Column, Dialect, Driver, Names, Raw, driver},
+};
 
 type Query<'a> = sqlx::query::Query<'a, Postgres, PgArguments>;
 
@@ -32,7 +34,12 @@ impl Driver for Postgres {
         connection
     }
 
-    fn listen<'a>(pool: &'a PgPool, names: &'a Names, patience: Duration, wakeup: &'a Wakeup) -> BoxFuture<'a, ()> {
-        Box::pin(listen::forever(pool, names.base(), patience, wakeup))
+    fn listen<'a>(
+        pool: &'a PgPool,
+        names: &'a Names,
+        patience: Duration,
+        attention: &'a Attention,
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(listen::forever(pool, names.base(), patience, attention))
     }
 }

@@ -35,6 +35,12 @@ pub const SPELLING: Spelling = Spelling {
     unrouted_size: "(coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) \
                     + coalesce(pg_column_size(t.payload)::bigint \
                     * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END, 0))",
+    unrouted_least_size: "(coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) \
+                          + coalesce(pg_column_size(t.payload), 0))",
+    // `OFFSET` has it unpacked once.
+    unrouted_body_up_to: "CASE WHEN pg_column_compression(t.payload) IS NULL THEN @unrouted_body \
+                          ELSE (SELECT body FROM (SELECT @unrouted_body AS body OFFSET 0) unpacked \
+                          WHERE octet_length(body) <= {0}) END",
     routed_size: "(octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0))",
     message_key: "lane, position",
 
@@ -71,12 +77,12 @@ pub const SPELLING: Spelling = Spelling {
                 WHERE seqrelid = (SELECT pg_get_serial_sequence('@outbox', 'seq')::regclass)) THEN 2 \
                 WHEN (SELECT seq FROM @outbox WHERE seq > @last_seq ORDER BY seq LIMIT 1) IS NOT NULL THEN 1 ELSE 0 END",
     unfiltered: "SET LOCAL row_security = off;",
-    // `begin_handler` has noted the settings. If the handler rolled back, the notes are empty.
+    // The statement that wrote the marks has noted the settings.
     own_settings: "SELECT WHERE set_config('outbox.handlers_role', current_setting('role'), true) \
                    || set_config('outbox.handlers_path', current_setting('search_path'), true) IS NULL; \
                    SELECT WHERE CASE WHEN current_setting('outbox.own_role', true) <> '' \
                    THEN set_config('role', current_setting('outbox.own_role'), true) \
-                   || set_config('search_path', current_setting('outbox.own_path'), true) IS NULL END;",
-    handlers_settings: "; SELECT WHERE set_config('role', current_setting('outbox.handlers_role'), true) \
+                   || set_config('search_path', current_setting('outbox.own_path'), true) IS NULL END",
+    handlers_settings: "SELECT WHERE set_config('role', current_setting('outbox.handlers_role'), true) \
                         || set_config('search_path', current_setting('outbox.handlers_path'), true) IS NULL",
 };

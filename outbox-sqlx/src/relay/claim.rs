@@ -40,7 +40,8 @@ pub async fn claim(
     let clock = state::clock(&mut conn).await?;
     let roster = context.roster_at(&mut conn, clock.roster).await?;
     let per_lane = capacity.messages.div_ceil(due.len()).clamp(1, capacity.per_lane);
-    let agendas = read_agendas(&mut conn, &roster.topology, &mut due, per_lane).await?;
+    let agendas =
+        read_agendas(&mut conn, &roster.topology, &mut due, per_lane, Bodies::UpTo(capacity.largest_body)).await?;
 
     let (token, mut locked) = (Token::ordinary(), Locked::default());
     for lane in &mut due {
@@ -66,6 +67,7 @@ async fn read_agendas(
     topology: &Topology,
     lanes: &mut [Lane],
     per_lane: usize,
+    bodies: Bodies,
 ) -> Result<Vec<Agenda>> {
     let plans = plan(conn, topology, lanes, per_lane).await?;
     let (mut ranges, mut replayed) = (Vec::new(), Vec::new());
@@ -78,8 +80,8 @@ async fn read_agendas(
             Plan::CatchUp(range) | Plan::Pending(range) => ranges.push(*range),
         }
     }
-    let mut replayed = messages::find(conn, &replayed, Bodies::SMALL).await?;
-    let mut found = messages::read_ranges(conn, &ranges, per_lane).await?;
+    let mut replayed = messages::find(conn, &replayed, bodies).await?;
+    let mut found = messages::read_ranges(conn, &ranges, per_lane, bodies).await?;
     let mut barriers = barriers(conn, topology, lanes).await?;
     let mut page = |range: Range| {
         let mut page = Page::of(found.remove(&range.lane).unwrap_or_default(), per_lane);
@@ -104,15 +106,16 @@ async fn plan(conn: &mut Conn, topology: &Topology, lanes: &mut [Lane], per_lane
     let key = |lane: &Lane, position| LetterKey { lane: lane.id.clone(), position };
     let keys = lanes.iter().flat_map(|lane| lane.progress.held_by.iter().map(|&position| key(lane, position)));
     let mut holders = letters::find(conn, &keys.collect::<Vec<_>>()).await?;
+    let limit = per_lane.min(MOST_REPLAYS_IN_A_TURN);
+    let changed = lanes.iter().filter(|lane| lane.dead_letter_epoch > 0).map(|lane| &lane.id);
+    // One more shows whether these are all.
+    let mut replaying = letters::replaying(conn, changed.collect(), limit + 1).await?;
     let mut plans = Vec::with_capacity(lanes.len());
     for lane in lanes {
         let holding: Vec<_> =
             lane.progress.held_by.iter().filter_map(|&position| holders.remove(&key(lane, position))).collect();
         lane.progress.held_by = holding.iter().map(|letter| letter.position).collect();
-        let limit = per_lane.min(MOST_REPLAYS_IN_A_TURN);
-        // One more shows whether these are all.
-        let replays =
-            if lane.dead_letter_epoch > 0 { letters::replaying(conn, &lane.id, limit + 1).await? } else { Vec::new() };
+        let replays = replaying.remove(&lane.id.number).unwrap_or_default();
         let range = |first, last| Range { lane: lane.id.number, first, last };
         plans.push(if !replays.is_empty() {
             let mut replays = Page { items: replays, is_complete: true };

@@ -7,6 +7,7 @@ use tokio::sync::{Mutex, watch};
 use uuid::Uuid;
 
 use crate::{
+    attention::Attention,
     options::Options,
     sql::{Conn, Db, Result},
     tables::roster,
@@ -19,6 +20,7 @@ pub struct Context {
     pub vital_db: Db,
     pub options: Options,
     pub timing: Timing,
+    pub attention: Arc<Attention>,
     roster: watch::Sender<Arc<Roster>>,
     /// Held while the roster is read, so that an older one never replaces a newer.
     reading_roster: Mutex<()>,
@@ -26,7 +28,17 @@ pub struct Context {
 
 impl Context {
     pub fn new(id: Uuid, db: Db, vital_db: Db, options: Options, timing: Timing) -> Self {
-        Self { id, db, vital_db, options, timing, roster: watch::Sender::default(), reading_roster: Mutex::default() }
+        let attention = options.notifier.subscribe();
+        Self {
+            id,
+            db,
+            vital_db,
+            options,
+            timing,
+            attention,
+            roster: watch::Sender::default(),
+            reading_roster: Mutex::default(),
+        }
     }
 
     pub fn watch_roster(&self) -> watch::Receiver<Arc<Roster>> {

@@ -85,13 +85,15 @@ impl Floors {
         self.current().seq.back(MARGIN)
     }
 
-    /// Takes the last number that the sequence has given out, before a scan.
-    pub fn check_sequence(&self, last_seq: Option<Seq>) {
+    /// Takes the last number that the sequence has given out. Gives `false` if that drops the floor.
+    pub fn check_sequence(&self, last_seq: Option<Seq>) -> bool {
         let mut known = self.known.lock();
-        if last_seq < Some(known.routed) {
+        let is_in_order = last_seq >= Some(known.routed);
+        if !is_in_order {
             *known =
                 KnownFloors { lanes: std::mem::take(&mut known.lanes), since: known.since, ..KnownFloors::default() };
         }
+        is_in_order
     }
 
     /// Whether a scan that found this row first can be trusted. If not, the floor is dropped.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use outbox::{
     Error, StartProblem, StartProblemKind,
-    store::{Heartbeat, Manifest, Member, Membership, Problems, SilentRelays, Wakeup},
+    store::{Heartbeat, Manifest, Member, Membership, Problems, SilentRelays},
 };
 
 use super::{
@@ -25,7 +25,6 @@ use crate::{
 pub struct RosterEntry<DB: Backend> {
     pub context: Arc<Context>,
     pub pools: Arc<Pools<DB>>,
-    pub wakeup: Arc<Wakeup>,
 }
 
 #[async_trait]
@@ -57,7 +56,7 @@ impl<DB: Backend> Membership for RosterEntry<DB> {
         let (application, Context { db, timing, .. }) = (&self.pools.application, &*self.context);
         let _ = application
             .close_event()
-            .do_until(DB::listen(application, &db.names, timing.operation, &self.wakeup))
+            .do_until(DB::listen(application, &db.names, timing.operation, &self.context.attention))
             .await;
     }
 

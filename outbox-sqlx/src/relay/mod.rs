@@ -4,6 +4,7 @@ mod claim;
 mod context;
 mod floors;
 mod leasing;
+mod marking;
 mod membership;
 mod moves;
 mod poll;
@@ -11,6 +12,7 @@ mod pools;
 mod routing;
 mod scan;
 mod settle;
+mod short_route;
 mod test_kit;
 mod transactions;
 pub mod upkeep;
@@ -25,15 +27,15 @@ use self::{context::Context, floors::Floors, pools::Pools};
 use crate::{
     options::Options,
     receive::RelayInbox,
-    sql::{Backend, Db, Guard},
+    sql::{Backend, Db, Guard, OwnPool},
 };
 
 /// Gives a relay its connections and its roles.
 pub fn open<DB: Backend>(application: &Pool<DB>, db: &Db, options: &Options, id: Uuid, timing: Timing) -> Session {
     let pools = Arc::new(Pools::new(application));
-    let over = |pool: &Pool<DB>| db.for_relay(pool.clone(), Guard { relay: id, limit: timing.operation });
+    let over = |pool: &Arc<OwnPool<DB>>| db.for_relay(pool.clone(), Guard { relay: id, limit: timing.operation });
     let context = Arc::new(Context::new(id, over(&pools.work), over(&pools.vital), options.clone(), timing));
-    let (floors, wakeup) = (Arc::new(Floors::new(options.fast_paths.clone())), options.notifier.subscribe());
+    let (floors, wakeup) = (Arc::new(Floors::new(options.fast_paths.clone())), context.attention.wakeup.clone());
     let has_one_writer = db.can().has_one_writer;
     Session {
         limits: Limits {
@@ -52,7 +54,7 @@ pub fn open<DB: Backend>(application: &Pool<DB>, db: &Db, options: &Options, id:
         receiving: Arc::new(RelayInbox { db: over(&pools.inbox), options: options.clone() }),
         upkeep: Arc::new(upkeep::RelayUpkeep(context.db.clone())),
         test_kit: Arc::new(test_kit::TimeMachine { db: context.db.clone(), floors }),
-        membership: Arc::new(membership::RosterEntry { context, pools, wakeup: wakeup.clone() }),
+        membership: Arc::new(membership::RosterEntry { context, pools }),
         wakeup,
     }
 }

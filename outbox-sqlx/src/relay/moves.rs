@@ -28,10 +28,8 @@ pub fn writes(db: &Db, placements: &[Placement], fast_paths: &FastPaths) -> Vec<
         if !ranges.queries.is_empty() {
             fast_paths.count(FastPath::RangeMove);
         }
-        let complete = |query: Query| {
-            query.define("insert_messages", INSERT_MESSAGES).define("copied", unrouted::copied("@unrouted_id"))
-        };
-        writes.extend(ranges.queries.into_iter().map(complete));
+        let alone = |query| with_columns(query).define("only_if", "").define("returning", "");
+        writes.extend(ranges.queries.into_iter().map(alone));
         plain = ranges.rest;
     }
     single.extend(plain.into_iter().map(|one| (one, None)));
@@ -42,6 +40,21 @@ pub fn writes(db: &Db, placements: &[Placement], fast_paths: &FastPaths) -> Vec<
         writes.extend(move_waiting(&waiting));
     }
     writes
+}
+
+fn with_columns(range_move: Query) -> Query {
+    range_move.define("insert_messages", INSERT_MESSAGES).define("copied", unrouted::copied("@unrouted_id"))
+}
+
+/// The move of rows that keep their ids and have no `deliver_at`, if it can be one statement. The caller defines `@only_if`
+/// and `@returning`, and checks the count.
+pub fn as_one_statement(db: &Db, placements: &[Placement]) -> Option<Query> {
+    let plain = |&Placement { origin, location, lane, flags, new_id }| match (origin, new_id) {
+        (Origin::Immediate(seq), None) => Some(Move { seq, location, lane, flags }),
+        _ => None,
+    };
+    let mut ranges = db.dialect.move_by_ranges(placements.iter().map(plain).collect::<Option<_>>()?, &|_| true);
+    ranges.queries.pop().filter(|_| ranges.queries.is_empty() && ranges.rest.is_empty()).map(with_columns)
 }
 
 /// The plain way. A row may be given a new id.

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use outbox::store::{ByPriority, DbTime, Due, Outlook, Priority, RosterVersion, Seq, WakeEpoch};
+use outbox::store::{ByPriority, DbTime, Due, Outlook, Position, Priority, RosterVersion, Seq, WakeEpoch};
 
 use super::{context::Context, floors::Floors};
 use crate::{
@@ -14,6 +14,7 @@ row! {
     struct Polled {
         now: DbTime = "@now",
         roster: RosterVersion = "s.roster",
+        next_position: Position = "s.next_position",
         is_read_only: bool = "CASE WHEN @is_read_only THEN 1 ELSE 0 END",
         is_rescanning: bool = "CASE WHEN s.rescan IS NULL THEN 0 ELSE 1 END",
         first_immediate: Option<Seq> =
@@ -55,11 +56,12 @@ pub async fn poll(context: &Context, floors: &Floors, subscribers: &[Arc<str>], 
             questions.push((index, subscriber, None));
         }
     }
-    let query = Query::new("poll", "@unfiltered SELECT @columns @questions FROM @state s WHERE s.id = 1");
     let mut conn = context.db.connect().await?;
+    let query = Query::new("poll", "@unfiltered SELECT @columns @questions FROM @state s WHERE s.id = 1");
     let polled: Polled =
         conn.fetch_one(query.define("questions", columns).bind_all(values).planning(Planning::Inline)).await?;
     conn.refuse_if_read_only(polled.is_read_only)?;
+    context.attention.saw(polled.next_position);
 
     let is_ready = polled.is_rescanning || polled.first_immediate.is_some();
     let route_at = if is_ready { Some(polled.now) } else { polled.first_deliver_at };

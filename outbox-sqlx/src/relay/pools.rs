@@ -1,9 +1,12 @@
 //! A relay's connections. It never uses the application's pool, so that neither can starve the other.
 
+use std::sync::Arc;
+
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use sqlx::Pool;
 
-use crate::sql::{Backend, sibling};
+use crate::sql::{Backend, OwnPool, sibling};
 
 const WORK_CONNECTIONS: u32 = 6;
 const VITAL_CONNECTIONS: u32 = 2;
@@ -14,10 +17,10 @@ pub const MOST_TRANSACTIONS: usize = 32;
 pub struct Pools<DB: Backend> {
     pub application: Pool<DB>,
     /// For routing, claiming, settling and upkeep.
-    pub work: Pool<DB>,
+    pub work: Arc<OwnPool<DB>>,
     /// For renewals and heartbeats.
-    pub vital: Pool<DB>,
-    pub inbox: Pool<DB>,
+    pub vital: Arc<OwnPool<DB>>,
+    pub inbox: Arc<OwnPool<DB>>,
     handlers: Mutex<HandlerSlots<DB>>,
 }
 
@@ -35,7 +38,7 @@ struct HandlerSlots<DB: Backend> {
 
 impl<DB: Backend> Pools<DB> {
     pub fn new(application: &Pool<DB>) -> Self {
-        let own = |size| sibling(application, |options| options.max_connections(size).test_before_acquire(false));
+        let own = |size| Arc::new(OwnPool::new(application, size));
         Self {
             application: application.clone(),
             work: own(WORK_CONNECTIONS),
@@ -54,7 +57,7 @@ impl<DB: Backend> Pools<DB> {
     pub fn follow_application(&self) {
         let options = DB::for_relay((*self.application.connect_options()).clone());
         for pool in [&self.work, &self.vital, &self.inbox] {
-            pool.set_connect_options(options.clone());
+            pool.maker.set_connect_options(options.clone());
         }
     }
 
@@ -72,7 +75,11 @@ impl<DB: Backend> Pools<DB> {
                 slots.made - 1
             }
         };
-        HandlerSlot { number, pool: sibling(&self.application, |options| options.max_connections(1)) }
+        // A connection is tested when it comes back, and one that has died since then is replaced when a transaction begins.
+        HandlerSlot {
+            number,
+            pool: sibling(&self.application, |options| options.max_connections(1).test_before_acquire(false)),
+        }
     }
 
     pub fn return_handler_slot(&self, slot: HandlerSlot<DB>) {
@@ -81,7 +88,7 @@ impl<DB: Backend> Pools<DB> {
 
     pub async fn close(&self) {
         let handlers = std::mem::take(&mut self.handlers.lock().free);
-        let pools = [&self.work, &self.vital, &self.inbox].into_iter().chain(handlers.iter().map(|slot| &slot.pool));
-        futures_util::future::join_all(pools.map(Pool::close)).await;
+        let own = join_all([&self.work, &self.vital, &self.inbox].map(|pool| pool.close()));
+        tokio::join!(own, join_all(handlers.iter().map(|slot| slot.pool.close())));
     }
 }

@@ -1,19 +1,24 @@
 //! Route: under the route lock, take a batch, plan, assign leases, and write.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use outbox::store::{FastPath, Origin, Outlook, Roster, RoutePlan, RouteRequest, Routed, Routing};
+use outbox::store::{
+    BodySizes, FastPath, Origin, Outlook, Page, Roster, RoutePlan, RouteRequest, Routed, Routing, Unrouted,
+};
+use parking_lot::Mutex;
 
 use super::{
     context::Context,
     floors::Floors,
     moves, poll,
     scan::{Scanner, Taken, Wanted, immediate_seqs},
+    short_route::{self, ShortRoute},
 };
 use crate::{
+    attention::Notice,
     options::notify,
-    sql::{Conn, Result},
+    sql::{Conn, Query, Result},
     tables::{
         lanes::{self, Extended},
         messages::Bodies,
@@ -22,9 +27,18 @@ use crate::{
 };
 
 pub struct Router {
-    context: Arc<Context>,
-    floors: Arc<Floors>,
-    scanner: Scanner,
+    pub(super) context: Arc<Context>,
+    pub(super) floors: Arc<Floors>,
+    pub(super) scanner: Scanner,
+    last: Mutex<LastRoute>,
+}
+
+/// What the next route is expected to be like.
+#[derive(Default)]
+struct LastRoute {
+    sizes: BodySizes,
+    /// Whether a short route would have failed in its place.
+    was_long: bool,
 }
 
 #[async_trait]
@@ -34,31 +48,60 @@ impl Routing for Router {
     }
 
     async fn route(&self, request: RouteRequest) -> Result<Option<Routed>> {
-        let mut conn = self.context.db.limited_to(request.time_limit).begin().await?;
-        let Some(start) = RouteStart::try_lock(&mut conn).await? else {
-            return conn.commit().await.map(|()| None);
-        };
-        self.route_locked(conn, start, request).await.map(Some).inspect_err(|_| self.floors.forget())
+        self.route_either_way(request).await.inspect_err(|_| self.floors.forget())
     }
 }
 
 impl Router {
     pub fn new(context: Arc<Context>, floors: Arc<Floors>) -> Self {
-        Self { scanner: Scanner::new(context.clone(), floors.clone()), context, floors }
+        Self { scanner: Scanner::new(context.clone(), floors.clone()), context, floors, last: Mutex::default() }
     }
 
-    async fn route_locked(&self, mut conn: Conn, start: RouteStart, mut request: RouteRequest) -> Result<Routed> {
-        let (before, fast_paths) = (start.state, &self.context.options.fast_paths);
-        let roster = self.context.roster_at(&mut conn, before.roster).await?;
-        start.refuse_if_unsound(roster.topology.latest_position())?;
+    async fn route_either_way(&self, mut request: RouteRequest) -> Result<Option<Routed>> {
+        let (db, fast_paths) = (self.context.db.limited_to(request.time_limit), &self.context.options.fast_paths);
         if !fast_paths.allows(FastPath::SelfLease, true) {
             request.offers.clear();
         }
+        let pays = !self.last.lock().was_long;
+        if fast_paths.allows(FastPath::ShortRoute, pays)
+            && let Some(conn) = db.connect_if_tuned().await?
+        {
+            match self.route_short(conn, &request).await? {
+                ShortRoute::Done(routed) => return Ok(Some(routed)),
+                ShortRoute::Lost => return Ok(None),
+                ShortRoute::Unfit => {}
+            }
+        }
+        let mut conn = db.begin().await?;
+        let Some(start) = RouteStart::try_lock(&mut conn).await? else {
+            return conn.commit().await.map(|()| None);
+        };
+        self.route_locked(conn, start, request).await.map(Some)
+    }
 
-        // Take a batch. Bodies are needed only for the lanes that this relay will lease.
-        let bodies = if request.offers.is_empty() { Bodies::None } else { Bodies::SMALL };
-        let wanted = Wanted { limit: request.most_messages, bodies };
-        let Taken { batch, blocked, settled } = self.scanner.take(&mut conn, &start, wanted).await?;
+    /// How much to read, of at most `limit` messages. Bodies are needed only for the lanes that this relay will lease.
+    pub(super) fn wanted(&self, request: &RouteRequest, limit: usize) -> Wanted {
+        let sizes = self.last.lock().sizes;
+        let limit = limit.min(request.most_messages).min(sizes.most_messages());
+        let bodies = if request.offers.is_empty() { Bodies::None } else { Bodies::UpTo(sizes.largest_body()) };
+        Wanted { limit, bodies }
+    }
+
+    pub(super) fn note_sizes(&self, batch: &Page<Unrouted>) {
+        self.last.lock().sizes.record(batch.items.len(), batch.items.iter().map(|one| one.stored.size).sum());
+    }
+
+    async fn route_locked(&self, mut conn: Conn, start: RouteStart, request: RouteRequest) -> Result<Routed> {
+        let (before, fast_paths) = (start.state, &self.context.options.fast_paths);
+        self.context.attention.saw(before.next_position);
+        let roster = self.context.roster_at(&mut conn, before.roster).await?;
+        start.refuse_if_unsound(roster.topology.latest_position())?;
+
+        // Take a batch.
+        let Taken { batch, blocked, settled } =
+            self.scanner.take(&mut conn, &start, self.wanted(&request, usize::MAX)).await?;
+        self.note_sizes(&batch);
+        let next_wanted = self.wanted(&request, usize::MAX);
         let (count, is_complete, last_seq) = (batch.items.len(), batch.is_complete, immediate_seqs(&batch).next_back());
         let is_rescan = before.rescan.is_some();
         let rescan = if is_rescan && !is_complete { batch.items.last().map(|last| last.stored.location) } else { None };
@@ -79,21 +122,44 @@ impl Router {
         let read_ahead = async {
             let last_seq = last_seq?;
             let is_wanted = fast_paths.allows(FastPath::ReadAhead, !is_complete);
-            if is_wanted { Some(self.scanner.read_ahead(last_seq, &after, wanted, blocks).await) } else { None }
+            if is_wanted { Some(self.scanner.read_ahead(last_seq, &after, next_wanted, blocks).await) } else { None }
         };
         let (written, keep_read_ahead) =
             tokio::join!(biased; self.write(conn, plan, &roster, before, after), read_ahead);
-        let Extended { claims, unclaimed } = written?;
+        let extended = written?;
         if let Some(keep) = keep_read_ahead {
             keep();
         }
         if !is_rescan {
             self.scanner.routed(last_seq, is_complete, settled);
         }
-        if !claims.is_empty() {
-            fast_paths.count(FastPath::SelfLease);
+        self.last.lock().was_long = !is_complete || is_rescan || after.blocked || count >= short_route::MOST_MESSAGES;
+        Ok(self.report(count, !is_complete || is_rescan, extended, untaken, &after))
+    }
+
+    /// For a route that has committed.
+    pub(super) fn report(
+        &self,
+        count: usize,
+        more: bool,
+        extended: Extended,
+        untaken: BTreeSet<String>,
+        after: &RouteState,
+    ) -> Routed {
+        if count > 0 {
+            self.context.attention.routed(after.next_position);
         }
-        Ok(Routed { count, more: !is_complete || is_rescan, claims, unclaimed, untaken })
+        if !extended.claims.is_empty() {
+            self.context.options.fast_paths.count(FastPath::SelfLease);
+        }
+        Routed { count, more, claims: extended.claims, unclaimed: extended.unclaimed, untaken }
+    }
+
+    /// The notification for other relays, if this one leaves lanes that it has no room for.
+    pub(super) fn call_for_help(&self, extended: &Extended, roster: &Roster) -> Option<Query> {
+        let Context { db, options, .. } = &*self.context;
+        let is_wanted = extended.leaves_lanes_to_others && roster.members.len() > 1;
+        (is_wanted && options.notifier.may_call_for_help()).then(|| notify(db, Notice::Lanes)).flatten()
     }
 
     /// Moves the messages, then locks and extends their lanes, and commits.
@@ -112,10 +178,7 @@ impl Router {
         let extended =
             lanes::extend(&mut conn, plan.extensions, roster, after, lease_ends, &options.fast_paths, write_state)
                 .await?;
-        let others_can_help = !extended.unclaimed.is_empty() && roster.members.len() > 1;
-        if others_can_help && let Some(call) = options.notifier.notification(db) {
-            conn.execute(notify(call)).await?;
-        }
+        conn.execute_all(Vec::from_iter(self.call_for_help(&extended, roster))).await?;
         conn.commit().await.map(|()| extended)
     }
 }

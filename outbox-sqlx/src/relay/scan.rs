@@ -27,7 +27,8 @@ use crate::{
 
 /// A batch is cut at this many bytes, so that large messages do not hold the lock for long.
 const MOST_BYTES: usize = 32 << 20;
-const IMMEDIATE: &str = "SELECT @columns FROM @outbox t @index(due) WHERE t.@due IS NULL AND t.seq > 0 AND t.seq > $1
+pub const IMMEDIATE: &str =
+    "SELECT @columns FROM @outbox t @index(due) WHERE t.@due IS NULL AND t.seq > 0 AND t.seq > $1
                          ORDER BY @immediate_order LIMIT $2";
 
 #[derive(Debug, Clone, Copy)]
@@ -56,7 +57,7 @@ struct ReadAhead {
 }
 
 row! {
-    struct NewRow {
+    pub struct NewRow {
         seq: Seq = "t.seq",
         flags: Flags = "t.flags",
         queue: i64 = "CASE WHEN t.@due IS NULL THEN 0 WHEN t.@due < @due_1971 THEN 1 ELSE 2 END",
@@ -131,7 +132,7 @@ impl Scanner {
     }
 
     /// The floor that the next scan may set, where a floor pays.
-    async fn next_floor(&self, conn: &mut Conn) -> Result<Option<Seq>> {
+    pub async fn next_floor(&self, conn: &mut Conn) -> Result<Option<Seq>> {
         let Some(writers) = conn.db.dialect.writers() else { return Ok(None) };
         let Some(past_the_dead) = self.floors.measure_against() else { return Ok(None) };
         if !self.floors.is_raised() {
@@ -187,7 +188,7 @@ impl Scanner {
         if !is_current
             || start.has_scheduled
             || ahead.wanted.limit > wanted.limit
-            || ahead.wanted.bodies < wanted.bodies
+            || (ahead.wanted.bodies == Bodies::None && wanted.bodies != Bodies::None)
         {
             return Ok(None);
         }

@@ -1,19 +1,54 @@
 //! Settle and renew: lock the lanes in one statement, and change them, if the lease still holds, in later ones.
 
-use outbox::store::{DbTime, Draft, Due, Recorded, Renewal, Renewed, Settled, Settlement, Wakeup, Work};
+use std::collections::HashSet;
+
+use outbox::store::{
+    DbTime, Draft, Due, FastPath, LaneId, Recorded, Renewal, Renewed, Settled, Settlement, Token, Work,
+};
 
 use super::context::Context;
 use crate::{
+    attention::Notice,
     enqueue,
     sql::{Conn, Query, Result},
     tables::{
-        lanes::{Change, Locked},
+        lanes::{self, Change, Locked},
         letters::{self, LaneLetter, LetterKey},
         state,
     },
 };
 
+/// A larger group is part of a backlog, in which most lanes have more to do.
+const MOST_IN_A_SHORT_SETTLE: usize = 256;
+
 pub async fn settle(context: &Context, settlements: &[&Settlement]) -> Result<Vec<Recorded>> {
+    let gone = settle_short(context, settlements).await?;
+    let rest: Vec<_> = settlements.iter().copied().filter(|one| !gone.contains(&one.id)).collect();
+    let is_done = rest.is_empty() && !settlements.is_empty();
+    let mut answers = if is_done { Vec::new() } else { settle_locked(context, &rest).await? }.into_iter();
+    let answer = |one: &&Settlement| if gone.contains(&one.id) { Some(Recorded::Gone) } else { answers.next() };
+    Ok(settlements.iter().filter_map(answer).collect())
+}
+
+/// A fast path: turns that leave nothing to write but the end of their lanes are recorded by one statement, with no
+/// transaction around it. Gives the lanes that are gone. One that has been extended meanwhile goes the plain way.
+async fn settle_short(context: &Context, settlements: &[&Settlement]) -> Result<HashSet<LaneId>> {
+    let fast_paths = &context.options.fast_paths;
+    let ending = |one: &&'_ Settlement| one.only_ends_its_lane().filter(|_| matches!(one.token, Token::Ordinary(_)));
+    let heads = settlements.iter().map(ending).collect::<Option<Vec<_>>>().unwrap_or_default();
+    if heads.is_empty() || !fast_paths.allows(FastPath::ShortSettle, heads.len() <= MOST_IN_A_SHORT_SETTLE) {
+        return Ok(HashSet::new());
+    }
+    let Some(mut conn) = context.db.connect_if_tuned().await? else { return Ok(HashSet::new()) };
+    let finished = settlements.iter().zip(heads).map(|(one, head)| (&one.id, one.token, head)).collect();
+    let gone = lanes::delete_finished(&mut conn, finished).await?;
+    if !gone.is_empty() {
+        fast_paths.count(FastPath::ShortSettle);
+    }
+    Ok(gone)
+}
+
+async fn settle_locked(context: &Context, settlements: &[&Settlement]) -> Result<Vec<Recorded>> {
     let mut conn = context.db.begin().await?;
     let mut lanes = Locked::by_lease(&mut conn, settlements.iter().map(|one| (&one.id, one.token)).collect()).await?;
     let now = state::clock(&mut conn).await?.now;
@@ -43,7 +78,7 @@ pub async fn settle(context: &Context, settlements: &[&Settlement]) -> Result<Ve
     enqueue::insert(&mut conn.executor()?, &context.options.notifier, &effects.events).await?;
     conn.commit().await?;
     if !effects.events.is_empty() {
-        context.options.notifier.wake_local(Wakeup::route_now);
+        context.options.notifier.wake_local(Notice::Several);
     }
     Ok(answers)
 }

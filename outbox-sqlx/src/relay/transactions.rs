@@ -1,47 +1,39 @@
-//! A handler's transaction, whose mark makes its effects happen once.
+//! A handler's transaction, whose marks make its effects happen once.
 
 use std::{any::Any, sync::Arc};
 
 use async_trait::async_trait;
 use outbox::{
-    Error, ErrorKind,
-    store::{Draft, HandlerTransaction, Mark, Transactions, Wakeup},
+    ErrorKind,
+    store::{Begun, Draft, HandlerTransaction, Mark, Transactions},
 };
 use sqlx::{AssertSqlSafe, Transaction};
 use tokio::sync::OnceCell;
 
 use super::{
     context::Context,
+    marking::{self, Marked},
     pools::{HandlerSlot, Pools},
 };
 use crate::{
+    attention::Notice,
     enqueue,
-    sql::{Backend, Db, Guard, Pass, Planning, Query, Result, from_driver},
-    tables::{lanes, marks},
+    sql::{Backend, Db, Executor, Guard, Pass, Query, Result, from_driver},
+    tables::marks,
 };
 
 pub struct HandlerTransactions<DB: Backend> {
     context: Arc<Context>,
     pools: Arc<Pools<DB>>,
-    /// The tables under names that a handler cannot change the meaning of.
-    db: OnceCell<Db>,
+    known: OnceCell<KnownSession>,
 }
 
-impl<DB: Backend> HandlerTransactions<DB> {
-    pub fn new(context: Arc<Context>, pools: Arc<Pools<DB>>) -> Self {
-        Self { context, pools, db: OnceCell::new() }
-    }
-
-    async fn qualified_db(&self, connection: &mut DB::Connection) -> Result<Db> {
-        let mut db = self.context.db.clone();
-        if let (None, Some(sql)) = (&db.names.schema, db.dialect.current_database()) {
-            let names: Vec<String> =
-                db.on(DB::raw(connection)).fetch_values(Query::new("name the database", sql)).await?;
-            // A name that cannot go into SQL as it is leaves the tables unqualified.
-            let _ = Arc::make_mut(&mut db.names).set_schema(names.first().map_or("", String::as_str));
-        }
-        Ok(db)
-    }
+/// What the first connection for handlers was like, before any handler had it.
+struct KnownSession {
+    /// The tables under names that a handler cannot change the meaning of.
+    db: Db,
+    /// For the database's [`Marking`](crate::sql::Marking).
+    own_settings: String,
 }
 
 /// Unless it is marked as ended, dropping it closes its connection, on which a statement may still be running.
@@ -62,94 +54,135 @@ impl<DB: Backend> Drop for SlotGuard<DB> {
     }
 }
 
-struct Marked<DB: Backend> {
+struct Open<DB: Backend> {
     // The guard is dropped before the transaction, so that the pool is closed by the time that the connection returns.
     guard: SlotGuard<DB>,
     transaction: Transaction<'static, DB>,
-    context: Arc<Context>,
     db: Db,
-    mark: Mark,
     _turn_to_write: Option<Pass>,
+}
+
+struct Running<DB: Backend> {
+    open: Open<DB>,
+    context: Arc<Context>,
+    marks: Vec<Mark>,
+    marked: Marked,
+}
+
+impl<DB: Backend> Open<DB> {
+    fn executor(&mut self) -> Executor<'_> {
+        self.db.on(DB::raw(&mut self.transaction))
+    }
+
+    async fn rollback(mut self) {
+        // If this fails the connection is closed, and the server rolls back.
+        self.guard.has_ended = self.transaction.rollback().await.is_ok();
+    }
+}
+
+impl<DB: Backend> HandlerTransactions<DB> {
+    pub fn new(context: Arc<Context>, pools: Arc<Pools<DB>>) -> Self {
+        Self { context, pools, known: OnceCell::new() }
+    }
+
+    fn guard(&self) -> Guard {
+        let Context { id, timing, .. } = &*self.context;
+        Guard { relay: *id, limit: timing.handler + timing.operation }
+    }
+
+    /// `then` follows the statements that begin it.
+    async fn open(&self, db: &Db, then: &str) -> Result<Open<DB>> {
+        let turn_to_write = db.turn_to_write().await;
+        let slot = self.pools.take_handler_slot();
+        let (pool, begin) = (slot.pool.clone(), db.dialect.begin_handler(self.guard(), slot.number));
+        let guard = SlotGuard { slot: Some(slot), pools: self.pools.clone(), has_ended: false };
+        let sql = db.render("begin a handler's transaction", begin + then)?;
+        let begin = async || pool.begin_with(AssertSqlSafe(sql.clone())).await.map_err(from_driver);
+        let transaction = match begin().await {
+            // The server may have closed the connection while it was idle. The pool has now found that out.
+            Err(error) if error.kind() == ErrorKind::Unavailable => begin().await?,
+            begun => begun?,
+        };
+        Ok(Open { guard, transaction, db: db.clone(), _turn_to_write: turn_to_write })
+    }
+
+    async fn learn_session(&self) -> Result<KnownSession> {
+        let (mut db, dialect) = (self.context.db.clone(), self.context.db.dialect);
+        let mut open = self.open(&db, "").await?;
+        let mut text = async |name, sql: Option<&'static str>| match sql {
+            Some(sql) => open.executor().fetch_values::<String>(Query::new(name, sql)).await.map(|mut rows| rows.pop()),
+            None => Ok(None),
+        };
+        let own_settings =
+            text("read a handler's settings", dialect.marking().map(|way| way.read_own_settings())).await?;
+        if let Some(name) =
+            text("name the database", dialect.current_database().filter(|_| db.names.schema.is_none())).await?
+        {
+            // A name that cannot go into SQL as it is leaves the tables unqualified.
+            let _ = Arc::make_mut(&mut db.names).set_schema(&name);
+        }
+        open.rollback().await;
+        Ok(KnownSession { db, own_settings: own_settings.unwrap_or_default() })
+    }
 }
 
 #[async_trait]
 impl<DB: Backend> Transactions for HandlerTransactions<DB> {
-    async fn begin(&self, mark: Mark) -> Result<Option<Box<dyn HandlerTransaction>>> {
-        let Context { id, db, timing, .. } = &*self.context;
-        let turn_to_write = db.turn_to_write().await;
-        let slot = self.pools.take_handler_slot();
-        let (pool, number) = (slot.pool.clone(), slot.number);
-        let guard = SlotGuard { slot: Some(slot), pools: self.pools.clone(), has_ended: false };
-        let begin = db.dialect.begin_handler(Guard { relay: *id, limit: timing.handler + timing.operation }, number);
-        let begin = self.db.get().unwrap_or(db).render("begin a handler's transaction", begin)?;
-        let mut transaction = pool.begin_with(AssertSqlSafe(begin)).await.map_err(from_driver)?;
-        let db = self.db.get_or_try_init(|| self.qualified_db(&mut transaction)).await?.clone();
-        let context = self.context.clone();
-        let mut marked = Box::new(Marked { guard, transaction, context, db, mark, _turn_to_write: turn_to_write });
-        // The mark comes first, so that a second run waits here for the fate of the first.
-        if marked.db.on(DB::raw(&mut marked.transaction)).execute(marks::insert(&marked.mark)).await? == 0 {
-            marked.rollback().await;
-            return Ok(None);
-        }
-        Ok(Some(marked))
-    }
-}
-
-impl<DB: Backend> Marked<DB> {
-    /// Checks that the transaction may commit, and enqueues the handler's events in it.
-    async fn prepare(&mut self, events: &[Draft]) -> Result<()> {
-        // After an error that the handler swallowed, a commit would roll back and still answer "ok". And once the lease is
-        // another's, the mark of the run that counted may have been pruned.
-        let check = Query::new(
-            "check a handler's transaction",
-            "@own_settings SELECT CASE WHEN $3 = @holder AND NOT (@is_read_only) THEN 1 ELSE 0 END
-             FROM @marks WHERE position = $1 AND handler = $2 @then",
-        );
-        let Mark { lane, token, position, handler } = &self.mark;
-        let check = (check.define("holder", lanes::lease_holder("$4", "$5")))
-            .define("then", if events.is_empty() { "@handlers_settings" } else { "" })
-            .bind(*position)
-            .bind(marks::name(&lane.subscriber, handler))
-            .bind(*token)
-            .bind(lane.number)
-            .bind(&*lane.subscriber);
-        let mut executor = self.db.on(DB::raw(&mut self.transaction));
-        match executor.fetch_values(check.planning(Planning::Inline)).await?.first() {
-            Some(true) => {}
-            Some(false) => {
-                return Err(Error::fault(ErrorKind::LeaseLost, "the lease was lost before the handler's commit"));
+    async fn begin(&self, marks: &[Mark]) -> Result<Begun> {
+        let KnownSession { db, own_settings } = self.known.get_or_try_init(|| self.learn_session()).await?;
+        let own_way = db.dialect.marking();
+        let mut open = self.open(db, own_way.map_or("", |way| way.before_marks())).await?;
+        let marked = match own_way {
+            Some(way) => {
+                marking::write_and_set_up(&mut open.executor(), marks, way, self.guard(), own_settings).await?
             }
-            None => {
-                return Err(Error::fault(ErrorKind::Conflict, "the handler's transaction was rolled back under it"));
-            }
+            None => marking::write(&mut open.executor(), marks).await?,
+        };
+        if let Some(marked) = marked {
+            return Ok(Begun::Open(Box::new(Running {
+                open,
+                context: self.context.clone(),
+                marks: marks.into(),
+                marked,
+            })));
         }
-        if !events.is_empty() {
-            enqueue::insert(&mut executor, &self.context.options.notifier, events).await?;
-            // Deferred triggers run at the commit, and must see what the handler set.
-            executor.script("give a handler's settings back", "@handlers_settings").await?;
+        open.rollback().await;
+        if let [only] = marks {
+            return Ok(Begun::Marked([only.position].into()));
         }
-        Ok(())
+        // The transaction that wrote some of the marks could not tell those from the others.
+        let mut open = self.open(db, "").await?;
+        let found = marks::find(&mut open.executor(), marks).await?;
+        open.rollback().await;
+        Ok(Begun::Marked(found))
     }
 }
 
 #[async_trait]
-impl<DB: Backend> HandlerTransaction for Marked<DB> {
+impl<DB: Backend> HandlerTransaction for Running<DB> {
     fn as_any(&mut self) -> &mut (dyn Any + Send) {
-        &mut self.transaction
+        &mut self.open.transaction
     }
 
-    async fn commit(mut self: Box<Self>, events: Vec<Draft>) -> Result<()> {
-        self.prepare(&events).await?;
-        self.transaction.commit().await.map_err(from_driver)?;
-        self.guard.has_ended = true;
+    async fn commit(self: Box<Self>, events: Vec<Draft>) -> Result<()> {
+        let Self { mut open, context, marks, marked } = *self;
+        let mut executor = open.executor();
+        marked.check(&mut executor, &marks).await?;
         if !events.is_empty() {
-            self.context.options.notifier.wake_local(Wakeup::route_now);
+            executor.script("undo a handler's settings", "@own_settings").await?;
+            enqueue::insert(&mut executor, &context.options.notifier, &events).await?;
+            // Deferred triggers run at the commit, and must see what the handler set.
+            executor.script("give a handler's settings back", "@handlers_settings").await?;
+        }
+        open.transaction.commit().await.map_err(from_driver)?;
+        open.guard.has_ended = true;
+        if !events.is_empty() {
+            context.options.notifier.wake_local(Notice::Several);
         }
         Ok(())
     }
 
-    async fn rollback(mut self: Box<Self>) {
-        // If this fails the connection is closed, and the server rolls back.
-        self.guard.has_ended = self.transaction.rollback().await.is_ok();
+    async fn rollback(self: Box<Self>) {
+        self.open.rollback().await;
     }
 }

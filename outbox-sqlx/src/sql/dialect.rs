@@ -67,6 +67,18 @@ impl Range {
     }
 }
 
+/// Sets up a handler's transaction, writes its marks and checks its leases, all in one prepared statement.
+pub trait Marking: Sync {
+    /// Selects, as one text, the session's settings that `begin_handler` changes and [`settings`](Self::settings) restores.
+    fn read_own_settings(&self) -> &'static str;
+    /// Comes first in the transaction, and makes a kept plan safe.
+    fn before_marks(&self) -> &'static str;
+    /// Expressions, to be evaluated once, that set the transaction up. `$1` is the text of the session's settings.
+    fn settings(&self, guard: Guard) -> String;
+    /// An expression for the number of the transaction, which is null once it has been rolled back.
+    fn transaction_id(&self) -> &'static str;
+}
+
 /// Every method that gives text gives a template.
 pub trait Dialect: Send + Sync {
     fn spelling(&self) -> &'static Spelling;
@@ -87,11 +99,20 @@ pub trait Dialect: Send + Sync {
     /// Begins a transaction in which each statement sees what has been committed before it. No limit that the
     /// application has set is ever loosened.
     fn begin(&self, guard: Option<Guard>) -> String;
+    /// Gives a direct connection's session the settings of [`begin`](Self::begin), where that saves each transaction work.
+    fn tune_session(&self, _guard: Guard) -> Option<String> {
+        None
+    }
     fn commit(&self, _guard: Option<Guard>) -> &'static str {
         "COMMIT"
     }
     /// Begins a handler's transaction, at the application's isolation level. A relay numbers its connections by `slot`.
+    /// Where there is a [`marking`](Self::marking), that sets the guard.
     fn begin_handler(&self, guard: Guard, slot: usize) -> String;
+    /// The database's own way to write a handler's marks, if it has a cheaper one than the plain statements.
+    fn marking(&self) -> Option<&'static dyn Marking> {
+        None
+    }
     /// Gives the name of the connection's database, where a handler can change that and nothing can change it back.
     fn current_database(&self) -> Option<&'static str> {
         None
@@ -116,13 +137,15 @@ pub trait Dialect: Send + Sync {
     /// Moves what it can of these rows by ranges of `seq`. They are in ascending order, and have no `deliver_at`.
     ///
     /// The caller defines `@insert_messages`, whose columns are the position, the lane and the flags, followed by
-    /// `@copied` of the row `t`. `pays` says whether a run of this many consecutive rows is worth statements of its own.
+    /// `@copied` of the row `t`. Where writes can be chained, it is one statement, and the caller also defines `@only_if`, a
+    /// further condition, and `@returning`. `pays` says whether a run of this many consecutive rows is worth statements
+    /// of its own.
     fn move_by_ranges(&self, moves: Vec<Move>, pays: &dyn Fn(usize) -> bool) -> RangeMoves;
     /// Selects `@columns` of the first `limit` messages `t` in each range.
     fn read_ranges(&self, ranges: &[Range], limit: usize) -> Vec<Query>;
 
     /// The call that wakes the relays of other processes when the transaction commits.
-    fn notification(&self) -> Option<&'static str> {
+    fn notification(&self, _payload: &'static str) -> Option<String> {
         None
     }
     /// Lists the transactions that may yet commit rows to `outbox`, where old rows slow its scans. A null is one that

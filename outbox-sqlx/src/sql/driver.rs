@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
-use outbox::store::Wakeup;
 use sqlx::{
     Pool, Transaction,
     pool::{PoolConnection, PoolOptions},
@@ -15,6 +14,7 @@ use super::{
     names::Names,
     pool::{Connector, Pooled, Raw},
 };
+use crate::attention::Attention;
 
 /// A database that an outbox can live in: `sqlx::Postgres`, `sqlx::MySql` or `sqlx::Sqlite`. It is sealed.
 #[diagnostic::on_unimplemented(
@@ -47,7 +47,7 @@ pub trait Driver: sqlx::Database {
         _pool: &'a Pool<Self>,
         _names: &'a Names,
         _patience: Duration,
-        _wakeup: &'a Wakeup,
+        _attention: &'a Attention,
     ) -> BoxFuture<'a, ()> {
         Box::pin(std::future::pending())
     }

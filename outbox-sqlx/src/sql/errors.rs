@@ -5,7 +5,11 @@ use sqlx::error::DatabaseError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-inventory::submit!(Classifier(|error| error.downcast_ref().map(classify)));
+// Where `anyhow` has hidden the driver's error, the database's answer is still among its causes.
+inventory::submit!(Classifier(|error| {
+    let answer = || error.downcast_ref::<Box<dyn DatabaseError>>().map(|answer| classify_answer(&**answer));
+    error.downcast_ref().map(classify).or_else(answer)
+}));
 
 /// Wraps the driver's error.
 pub fn from_driver(error: sqlx::Error) -> Error {
@@ -27,12 +31,16 @@ pub fn is_missing_table(error: &Error) -> bool {
 fn classify(error: &sqlx::Error) -> ErrorKind {
     use sqlx::Error::{Database, Io, PoolClosed, PoolTimedOut, Protocol, Tls, WorkerCrashed};
     match error {
-        Database(answer) => by_mysql_number(&**answer).unwrap_or_else(|| by_code(&**answer)),
+        Database(answer) => classify_answer(&**answer),
         PoolTimedOut => ErrorKind::Timeout,
         PoolClosed => ErrorKind::Stopped,
         Io(_) | Tls(_) | Protocol(_) | WorkerCrashed => ErrorKind::Unavailable,
         _ => ErrorKind::Internal,
     }
+}
+
+fn classify_answer(answer: &dyn DatabaseError) -> ErrorKind {
+    by_mysql_number(answer).unwrap_or_else(|| by_code(answer))
 }
 
 /// MySQL gives most errors the same SQLSTATE.

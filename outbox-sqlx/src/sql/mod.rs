@@ -7,22 +7,26 @@ mod connection;
 mod dialect;
 mod driver;
 mod errors;
+mod executor;
 mod gate;
 mod names;
+mod own_pool;
 mod pool;
 mod row;
 mod spelling;
 mod template;
 mod value;
 
-pub use connection::{Conn, Db, Executor};
-pub use dialect::{Abilities, Dialect, Guard, Move, Range, RangeMoves};
+pub use connection::{Conn, Db};
+pub use dialect::{Abilities, Dialect, Guard, Marking, Move, Range, RangeMoves};
 #[allow(unused_imports, reason = "each database uses a part")]
 pub(crate) use driver::driver;
 pub use driver::{Backend, Driver, sibling};
 pub use errors::{Result, from_driver, is_missing_table};
+pub use executor::Executor;
 pub use gate::Pass;
 pub use names::Names;
+pub use own_pool::OwnPool;
 #[allow(unused_imports, reason = "each database uses a part")]
 pub use pool::{Raw, Reply, Statement};
 pub(crate) use row::row;

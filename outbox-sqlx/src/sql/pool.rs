@@ -1,5 +1,7 @@
 //! Connections and pools of any driver, behind traits that are not generic.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 
 use super::{row::Cells, value::Value};
@@ -26,6 +28,15 @@ pub trait Raw: Send {
     fn has_kept_statements(&self) -> bool;
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Setup {
+    New,
+    /// Each transaction must make its own settings.
+    Plain,
+    /// The session has the settings of a relay's transactions, with this limit. So any one statement can do without one.
+    Tuned(Duration),
+}
+
 #[async_trait]
 pub trait Connector: Send + Sync {
     async fn acquire(&self) -> sqlx::Result<Box<dyn Pooled>>;
@@ -36,7 +47,13 @@ pub trait Connector: Send + Sync {
 #[async_trait]
 pub trait Pooled: Send {
     fn raw(&mut self) -> &mut dyn Raw;
+    /// How its session is set up, if it is a relay's own.
+    fn setup(&mut self) -> Option<&mut Setup> {
+        None
+    }
     async fn commit(self: Box<Self>) -> sqlx::Result<()>;
+    /// Returns the connection to the pool.
+    fn release(self: Box<Self>) {}
     /// Closes the connection rather than return it to the pool.
     fn discard(self: Box<Self>) {}
 }

@@ -105,6 +105,18 @@ impl<R: FromRow> FromRow for Vec<R> {
     }
 }
 
+/// A row type on the side of an outer join. It is missing where its first column, which must be an integer, is null.
+impl<R: FromRow> FromRow for Option<R> {
+    fn add_columns(columns: &mut Vec<String>) {
+        R::add_columns(columns);
+    }
+
+    /// It must come last in its row.
+    fn read(reader: &mut RowReader<'_>) -> Result<Self> {
+        i64::from_cell(reader.cells, reader.next)?.map(|_| R::read(reader)).transpose()
+    }
+}
+
 impl<T: FromCell> FromCell for Option<T> {
     const IS_SELECTED_AS_BYTES: bool = T::IS_SELECTED_AS_BYTES;
 

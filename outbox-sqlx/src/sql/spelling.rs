@@ -51,6 +51,10 @@ spelling! {
     unrouted_body,
     /// A cheap upper bound on the bytes of its body and headers.
     unrouted_size,
+    /// A cheap lower bound on the same.
+    unrouted_least_size,
+    /// Where that is within the limit: the body, or null if it turns out to be larger.
+    unrouted_body_up_to(bytes),
     /// The bytes of the body and headers of a row `t` of `outbox_messages`.
     routed_size,
     /// The primary key of `outbox_messages`.
@@ -92,7 +96,7 @@ spelling! {
     on_conflict_ignore(table, key_column),
     /// In the assignments of `on_conflict`: the value that was to be inserted.
     incoming(column),
-    /// Inserts one row unless its key exists, and counts it only then.
+    /// Inserts the rows whose keys do not exist, and counts only those.
     insert_new(table_and_values),
 
     /// A condition: this server refuses writes, or should.

@@ -33,6 +33,8 @@ pub struct Query {
     definitions: Vec<(&'static str, Cow<'static, str>)>,
     values: Vec<Value>,
     batch: Option<Batch>,
+    /// Its `WITH` clauses, which have none of their own.
+    clauses: Vec<(Cow<'static, str>, Query)>,
     pub(super) planning: Planning,
     /// How many rows it must change.
     pub(super) expected_rows: Option<u64>,
@@ -47,8 +49,8 @@ pub enum Planning {
     Kept,
     /// It is planned for its values, and not kept.
     Once,
-    /// Where preparing costs a round trip, it is sent as text with its values written in. It may then be several
-    /// statements. Only for a few integers and names going in, and integers coming out.
+    /// Where a pooler would have it prepared each time, it is sent as text with its values written in. It may start
+    /// with `@unfiltered`. Only for a few integers and names going in, and integers coming out.
     Inline,
 }
 
@@ -60,6 +62,7 @@ impl Query {
             definitions: Vec::new(),
             values: Vec::new(),
             batch: None,
+            clauses: Vec::new(),
             planning: Planning::Usual,
             expected_rows: None,
         }
@@ -106,6 +109,19 @@ impl Query {
         self
     }
 
+    /// Adds a `WITH` clause, after any that it has itself. Those keep the words that were defined for it.
+    pub fn with(mut self, name: impl Into<Cow<'static, str>>, mut clause: Self) -> Self {
+        self.clauses.extend(clause.take_clauses());
+        self.clauses.push((name.into(), clause));
+        self
+    }
+
+    fn take_clauses(&mut self) -> Vec<(Cow<'static, str>, Self)> {
+        let mut clauses = std::mem::take(&mut self.clauses);
+        clauses.iter_mut().for_each(|(_, clause)| clause.definitions.extend_from_slice(&self.definitions));
+        clauses
+    }
+
     pub fn planning(self, planning: Planning) -> Self {
         Self { planning, ..self }
     }
@@ -124,11 +140,16 @@ impl Query {
     pub(super) fn split_off(&mut self) -> Option<Self> {
         let batch = Some(self.batch.as_mut()?.split_off()?);
         let (template, definitions, values) = (self.template.clone(), self.definitions.clone(), self.values.clone());
-        Some(Self { template, definitions, values, batch, ..*self })
+        Some(Self { template, definitions, values, batch, clauses: Vec::new(), ..*self })
     }
 
     /// Appends its SQL and its values.
-    pub fn render(self, spelling: &Spelling, names: &Names, out: &mut Rendered) -> Result<()> {
+    pub fn render(mut self, spelling: &Spelling, names: &Names, out: &mut Rendered) -> Result<()> {
+        for (index, (name, clause)) in self.take_clauses().into_iter().enumerate() {
+            out.sql.extend([if index == 0 { "WITH " } else { ", " }, &name, " AS ("]);
+            clause.render(spelling, names, out)?;
+            out.sql.push_str(") ");
+        }
         let mut renderer = Renderer {
             spelling,
             names,

@@ -28,6 +28,8 @@ pub const SPELLING: Spelling = Spelling {
                     ELSE coalesce(t.payload, x'') END AS BLOB)",
     unrouted_size: "(coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) \
                     + coalesce(octet_length(t.headers), 0))",
+    unrouted_least_size: "@unrouted_size",
+    unrouted_body_up_to: "@unrouted_body",
     routed_size: "t.size",
     message_key: "position",
 

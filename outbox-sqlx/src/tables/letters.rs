@@ -72,15 +72,27 @@ pub async fn find(conn: &mut Conn, keys: &[LetterKey]) -> Result<HashMap<LetterK
     Ok(fetch(conn, query.batch(batch(keys))).await?.into_iter().map(|found| (found.key(), found.letter)).collect())
 }
 
-/// A lane's first dead letters that are being replayed.
-pub async fn replaying(conn: &mut Conn, lane: &LaneId, limit: usize) -> Result<Vec<DeadLetterRow>> {
+/// For each of one subscriber's lanes, its first dead letters that are being replayed.
+pub async fn replaying(
+    conn: &mut Conn,
+    lanes: Vec<&LaneId>,
+    limit: usize,
+) -> Result<HashMap<LaneNumber, Vec<DeadLetterRow>>> {
+    let mut found = HashMap::<_, Vec<DeadLetterRow>>::new();
+    let Some(subscriber) = lanes.first().map(|lane| &*lane.subscriber) else { return Ok(found) };
+    // The subquery finds the last position that is wanted, so that a lane with very many is not read whole.
     let query = Query::new(
-        "read a lane's replays",
-        "SELECT @columns FROM @letters d WHERE d.lane = $1 AND d.subscriber = $2 AND d.replaying = 1
-         ORDER BY d.position LIMIT $3",
+        "read lanes' replays",
+        "SELECT @columns FROM (SELECT t.* FROM @lookup(@letters, t.lane = b.lane AND t.subscriber = $1 AND t.replaying = 1
+             AND t.position <= coalesce((SELECT r.position FROM @letters r WHERE r.lane = b.lane AND r.subscriber = $1
+                 AND r.replaying = 1 ORDER BY r.position LIMIT 1 OFFSET $2), $3))) d",
     );
-    let found = fetch(conn, query.bind(lane.number).bind(&*lane.subscriber).bind(limit)).await?;
-    Ok(found.into_iter().map(|found| found.letter).collect())
+    let query = query.bind(subscriber).bind(limit.saturating_sub(1)).bind(Position::END);
+    for one in fetch(conn, query.batch(Batch::default().int("lane", lanes.iter().map(|lane| lane.number)))).await? {
+        found.entry(one.lane.number).or_default().push(one.letter);
+    }
+    found.values_mut().for_each(|letters| letters.sort_by_key(|letter| letter.position));
+    Ok(found)
 }
 
 pub fn write(letters: &[LaneLetter], now: DbTime) -> Query {

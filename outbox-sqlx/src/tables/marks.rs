@@ -3,23 +3,43 @@
 //! A completion is stored under `subscriber/handler`. A discard is stored under `subscriber/`, so that its message is
 //! not shown as delivered.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use outbox::store::{Mark, Position};
 
 use super::letters::LetterKey;
-use crate::sql::{Batch, Conn, Planning, Query, Result, row};
+use crate::sql::{Batch, Conn, Executor, Planning, Query, Result, row};
 
 pub fn name(subscriber: &str, handler: &str) -> String {
     format!("{subscriber}/{handler}")
 }
 
-/// It changes no row if the mark exists, and waits if another transaction has just inserted it.
-pub fn insert(mark: &Mark) -> Query {
-    Query::new("mark a completion", "@insert_new(@marks (position, handler) VALUES ($1, $2))")
-        .bind(mark.position)
-        .bind(name(&mark.lane.subscriber, &mark.handler))
-        .planning(Planning::Kept)
+/// It leaves out the marks that exist, and waits where another transaction has just inserted one.
+pub fn insert(marks: &[Mark]) -> Query {
+    let batch = Batch::default()
+        .int("position", marks.iter().map(|mark| mark.position))
+        .text("handler", marks.iter().map(|mark| name(&mark.lane.subscriber, &mark.handler)));
+    Query::new(
+        "mark completions",
+        "@insert_new(@marks (position, handler) SELECT b.position, b.handler FROM @batch WHERE 1 = 1) @returning",
+    )
+    .batch(batch)
+    .planning(Planning::Kept)
+}
+
+/// The positions of those that exist.
+pub async fn find(executor: &mut Executor<'_>, marks: &[Mark]) -> Result<BTreeSet<Position>> {
+    let query = read(marks.iter().map(|mark| mark.position).collect());
+    let found: HashSet<MarkRow> = executor.write_and_fetch(Vec::new(), query).await?.into_iter().collect();
+    let exists = |mark: &&Mark| {
+        found.contains(&MarkRow { position: mark.position, name: name(&mark.lane.subscriber, &mark.handler) })
+    };
+    Ok(marks.iter().filter(exists).map(|mark| mark.position).collect())
+}
+
+fn read(positions: Vec<Position>) -> Query {
+    let query = Query::new("read marks", "SELECT @columns FROM @lookup(@marks, t.position = b.position)");
+    query.batch(Batch::default().int("position", positions))
 }
 
 pub fn write_discards(letters: &[LetterKey]) -> Query {
@@ -42,8 +62,7 @@ pub struct Discards(HashSet<MarkRow>);
 
 impl Discards {
     pub async fn read(conn: &mut Conn, positions: Vec<Position>) -> Result<Self> {
-        let query = Query::new("read marks", "SELECT @columns FROM @lookup(@marks, t.position = b.position)");
-        Ok(Self(conn.fetch(query.batch(Batch::default().int("position", positions))).await?.into_iter().collect()))
+        Ok(Self(conn.fetch(read(positions)).await?.into_iter().collect()))
     }
 
     pub fn contains(&self, subscriber: &str, position: Position) -> bool {

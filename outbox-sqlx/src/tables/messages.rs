@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use outbox::store::{Columns, DbTime, LaneNumber, Location, Position, Stored};
+use outbox::store::{Columns, DbTime, LaneNumber, Location, Position, SMALL_BODY, Stored};
 use uuid::Uuid;
 
 use crate::sql::{Batch, Conn, ProducerText, Query, Range, Result, row};
@@ -16,18 +16,17 @@ pub enum Bodies {
 
 impl Bodies {
     /// Small enough that a whole batch of them fits in memory.
-    pub const SMALL: Self = Self::UpTo(4096);
+    pub const SMALL: Self = Self::UpTo(SMALL_BODY);
     pub const ALL: Self = Self::UpTo(usize::MAX);
 
-    /// Defines `@fits`, which the columns of a message use.
+    /// Defines `@largest` and `@fits`, which the columns of a message use.
     pub fn select(self, query: Query, size: &str) -> Query {
-        query.define(
-            "fits",
-            match self {
-                Self::None => "1 = 0".into(),
-                Self::UpTo(bytes) => format!("{size} <= {}", bytes.min(i64::MAX as usize)),
-            },
-        )
+        match self {
+            Self::None => query.define("largest", "0").define("fits", "1 = 0"),
+            Self::UpTo(bytes) => query
+                .define("largest", bytes.min(i64::MAX as usize).to_string())
+                .define("fits", format!("{size} <= @largest")),
+        }
     }
 
     /// For a query that fetches a [`MessageRow`].
@@ -108,11 +107,16 @@ pub async fn fetch(conn: &mut Conn, query: Query, bodies: Bodies) -> Result<Vec<
     Ok(conn.fetch::<MessageRow>(bodies.of_messages(query)).await?.into_iter().map(Stored::from).collect())
 }
 
-/// The first `limit` messages of each range, in order, with small bodies. A lane has at most one range.
-pub async fn read_ranges(conn: &mut Conn, ranges: &[Range], limit: usize) -> Result<HashMap<LaneNumber, Vec<Stored>>> {
+/// The first `limit` messages of each range, in order, with these bodies. A lane has at most one range.
+pub async fn read_ranges(
+    conn: &mut Conn,
+    ranges: &[Range],
+    limit: usize,
+    bodies: Bodies,
+) -> Result<HashMap<LaneNumber, Vec<Stored>>> {
     let mut found = HashMap::<_, Vec<Stored>>::new();
     for query in conn.db.dialect.read_ranges(ranges, limit) {
-        for row in conn.fetch::<MessageInLane>(Bodies::SMALL.of_messages(query)).await? {
+        for row in conn.fetch::<MessageInLane>(bodies.of_messages(query)).await? {
             found.entry(row.lane).or_default().push(row.message.into());
         }
     }

@@ -104,10 +104,24 @@ impl RouteState {
         conn.refuse_if_read_only(state.is_read_only).map(|()| state)
     }
 
+    pub fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+
     /// Has the router look at every waiting message again, before any newer one.
     pub fn start_rescan(&mut self) {
         self.rescan = Some(Location::Unrouted);
         self.blocked = false;
+    }
+
+    /// Takes the route lock without waiting and writes, if the state is still `before`, which has no rescan, block or note.
+    /// It returns a row if it did.
+    pub fn write_if_still(&self, before: &Self) -> Query {
+        let sql = "UPDATE @state SET next_position = $1, blocked = $2 WHERE id = (SELECT id FROM @state WHERE id = 1
+                   AND next_position = $3 AND roster = $4 AND rescan IS NULL AND blocked = 0 AND packed = 0 @skip_locked)
+                   RETURNING 1";
+        let query = Query::new("write the route state unless it has changed", sql);
+        query.bind(self.next_position).bind(self.blocked).bind(before.next_position).bind(before.roster)
     }
 
     pub fn write(&self) -> Query {

@@ -38,12 +38,12 @@ message_row!(UnroutedRow {
     CREATED_AT,
     ready_at(),
     "@unrouted_size",
-    "@unrouted_body",
+    "@unrouted_body_up_to(@largest)",
 });
 
 /// For a query that fetches an [`UnroutedRow`].
 pub fn with_bodies(query: Query, bodies: Bodies) -> Query {
-    bodies.select(query, "@unrouted_size")
+    bodies.select(query, "@unrouted_least_size")
 }
 
 pub async fn fetch(conn: &mut Conn, query: Query, bodies: Bodies) -> Result<Vec<Stored>> {

@@ -92,6 +92,8 @@ pub struct HandlerEntry {
     pub returns: Vec<String>,
     /// Whether it takes a transaction.
     pub transactional: bool,
+    /// The most events in a call, if it takes a slice.
+    pub batch: Option<usize>,
 }
 
 impl Catalog {
@@ -122,6 +124,7 @@ impl Catalog {
             takes: info.event.versions().map(|version| version.name.into()).collect(),
             returns: info.returned().iter().map(|event| event.name.into()).collect(),
             transactional: info.transaction.is_some(),
+            batch: info.batch,
         };
         Self {
             events: registry.events.iter().map(event).collect(),

@@ -89,6 +89,10 @@ impl<E> Definition<E> {
     }
 
     /// The event that a handler is called with.
+    pub fn rehydrate_all(&self, contexts: &[Context]) -> Result<Vec<E>, Failure> {
+        contexts.iter().map(|context| self.rehydrate(context)).collect()
+    }
+
     pub fn rehydrate(&self, context: &Context) -> Result<E, Failure> {
         let message = context.message();
         self.decode(message.name(), message.payload())

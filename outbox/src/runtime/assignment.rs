@@ -6,9 +6,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::program::{Program, Target};
 use crate::{
-    Message,
+    Context, Message,
     context::HandlerContext,
-    store::{Binding, Interest, Position, Roster, Subscription, WakeEpoch},
+    store::{Binding, Interest, Position, Roster, Stored, Subscription, WakeEpoch},
     telemetry::metrics::HandlerMetrics,
 };
 
@@ -21,7 +21,7 @@ pub struct Assignment<H = LocalHandler> {
     pub relays: u32,
     pub wake_epoch: WakeEpoch,
     /// In the order in which handlers run.
-    tasks: Vec<Task<H>>,
+    tasks: Vec<Arc<Task<H>>>,
 }
 
 /// A subscription, and who can serve it.
@@ -52,10 +52,10 @@ pub enum Runner<'a, H> {
     Forgiven,
 }
 
-pub enum Owed<'a, H> {
+pub enum Owed<H> {
     /// The message was not routed to this subscriber. It only shares the lane's key.
     Nothing,
-    Tasks(Vec<&'a Task<H>>),
+    Tasks(Vec<Arc<Task<H>>>),
     /// The subscriber took another version of the name, and still does not take this one.
     UnknownVersion,
 }
@@ -84,6 +84,25 @@ impl<H> Task<H> {
     }
 }
 
+impl LocalHandler {
+    pub fn is_transactional(&self) -> bool {
+        matches!(self.target, Target::Handler(handler) if handler.transaction.is_some())
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (&self.context.subscriber, &self.context.name) == (&other.context.subscriber, &other.context.name)
+    }
+
+    pub fn context_for(&self, stored: &Stored, attempt: u32) -> Context {
+        Context { message: stored.message.clone(), attempt, handler: self.context.clone() }
+    }
+
+    /// The most messages in a call, if it takes a slice.
+    pub fn batch(&self) -> Option<usize> {
+        if let Target::Handler(handler) = self.target { handler.batch } else { None }
+    }
+}
+
 impl Assignment {
     pub fn new(program: &Program, roster: Arc<Roster>, subscriber: &str, stop: &CancellationToken) -> Self {
         let is_run_here = roster.topology.runs(&program.manifest, subscriber);
@@ -94,7 +113,7 @@ impl Assignment {
                 return None;
             }
             let target = program.targets.get(&name)?.clone();
-            let metrics = HandlerMetrics::new(&name.subscriber, &name.handler, matches!(target, Target::Publisher(_)));
+            let metrics = HandlerMetrics::new(&name.subscriber, &name.handler, target.style());
             let context =
                 HandlerContext { subscriber: name.subscriber, name: name.handler, shutdown: stop.child_token() };
             Some(LocalHandler { target, context: Arc::new(context), metrics })
@@ -129,7 +148,7 @@ impl<H> Assignment<H> {
             is_active: is_run_here && known.is_some_and(|known| !known.paused),
             relays: able.iter().filter(|theirs| topology.runs(theirs, subscriber)).count().max(1) as u32,
             wake_epoch: known.map(|known| known.wake_epoch).unwrap_or_default(),
-            tasks,
+            tasks: tasks.into_iter().map(Arc::new).collect(),
             roster,
         }
     }
@@ -138,7 +157,7 @@ impl<H> Assignment<H> {
         self.tasks.iter().any(|task| task.subscription.interest(message, position) != Interest::None)
     }
 
-    pub fn owed(&self, message: &Message, position: Position) -> Owed<'_, H> {
+    pub fn owed(&self, message: &Message, position: Position) -> Owed<H> {
         let then = self.taking(message, position);
         if !then.is_empty() {
             return Owed::Tasks(then);
@@ -156,9 +175,9 @@ impl<H> Assignment<H> {
         Owed::Tasks(now)
     }
 
-    fn taking(&self, message: &Message, position: Position) -> Vec<&Task<H>> {
-        let takes = |task: &&Task<H>| task.subscription.interest(message, position) == Interest::Takes;
-        let mut tasks: Vec<_> = self.tasks.iter().filter(takes).collect();
+    fn taking(&self, message: &Message, position: Position) -> Vec<Arc<Task<H>>> {
+        let takes = |task: &&Arc<Task<H>>| task.subscription.interest(message, position) == Interest::Takes;
+        let mut tasks: Vec<_> = self.tasks.iter().filter(takes).cloned().collect();
         tasks.dedup_by(|a, b| a.name() == b.name());
         tasks
     }

@@ -1,7 +1,8 @@
-//! One call of a handler or a publisher, within its timeout and its lease.
+//! One call of a handler or a publisher, within its timeout and its leases.
 
 use std::{
     any::Any,
+    borrow::Cow,
     panic::AssertUnwindSafe,
     pin::pin,
     sync::{
@@ -23,33 +24,38 @@ use super::{
     middleware::{Middleware, Next},
     operations::within,
     program::Target,
+    returned::Returning,
     scheduler::Admission,
     subscriber::Subscriber,
 };
 use crate::{
     __private::{self, HandlerInfo},
-    Context, Events, Failure, Headers, ResultExt,
+    Context, Failure, ResultExt,
     context::States,
-    store::{Draft, Limits, Mark, Position, Timing, Transactions},
+    publisher::DynPublisher,
+    store::{Begun, Draft, HandlerTransaction, Limits, Mark, Position, Timing, Transactions},
     telemetry::trace,
 };
 
-/// These describe a received event, and would be wrong on another. The last three are CloudEvents' attributes.
-const NOT_INHERITED: [&str; 4] = [crate::incoming::ORIGINAL_ID, "dataref", "dataschema", "subject"];
 /// A call is slow after this long, or after a third of the lease if that is less.
 const SLOW_AFTER: Duration = Duration::from_secs(10);
 
-/// The events to enqueue with the handler's completion, or its failure.
-pub type Outcome = Result<Vec<Draft>, Failure>;
+/// What a call that succeeded has done.
+pub struct Done {
+    /// How many of its first messages are finished. Only a publisher may leave some.
+    pub messages: usize,
+    /// To be enqueued with the record of its success. A batch has none, since it enqueues its own.
+    pub events: Vec<Draft>,
+}
 
 /// What is the same for every call in a relay.
 pub struct Caller {
     pub states: States,
-    pub middleware: Vec<Middleware>,
+    pub middleware: Middleware,
     pub transactions: Arc<dyn Transactions>,
     pub limits: Limits,
     pub timing: Timing,
-    pub max_causation_depth: u32,
+    pub returning: Returning,
     pub lifecycle: Lifecycle,
     /// The test kit's switch to make every call twice, as after a crash before the outcome was recorded.
     pub calls_twice: AtomicBool,
@@ -58,47 +64,49 @@ pub struct Caller {
 pub struct Call<'a> {
     pub caller: &'a Arc<Caller>,
     pub subscriber: &'a Subscriber,
-    pub lease: &'a Lease,
     pub handler: &'a LocalHandler,
-    /// The handler's name when the message was routed.
-    pub owed_as: &'a str,
-    pub position: Position,
-    pub context: Context,
+    /// One for each message, in the order of their positions. There is at least one.
+    pub parts: &'a [Part<'a>],
+    /// Parallel to `parts`.
+    pub contexts: &'a [Context],
 }
 
-impl LocalHandler {
-    pub fn is_transactional(&self) -> bool {
-        matches!(self.target, Target::Handler(handler) if handler.transaction.is_some())
-    }
+/// Where a call's message comes from.
+pub struct Part<'a> {
+    pub lease: &'a Lease,
+    pub position: Position,
+    /// The handler's name when the message was routed.
+    pub owed_as: &'a str,
 }
 
 impl Call<'_> {
-    /// Gives `None` if the lease or the relay ended first. `on_slow` is called when the handler has become slow.
-    pub async fn run(self, on_slow: &(dyn Fn() + Sync)) -> Option<Outcome> {
+    /// Gives `None` if a lease or the relay ended first. `on_slow` is called when the handler has become slow.
+    pub async fn run(self, on_slow: &(dyn Fn() + Sync)) -> Option<Result<Done, Failure>> {
         let outcome = self.wait_and_run(on_slow).await;
-        self.lease.set_call(None);
+        self.parts.iter().for_each(|part| part.lease.set_call(None));
         outcome
     }
 
-    async fn wait_and_run(&self, on_slow: &(dyn Fn() + Sync)) -> Option<Outcome> {
+    async fn wait_and_run(&self, on_slow: &(dyn Fn() + Sync)) -> Option<Result<Done, Failure>> {
         let Caller { lifecycle, timing, .. } = &**self.caller;
         let mut limit = self.subscriber.settings.handler_timeout;
         let mut _slot = None;
         if self.handler.is_transactional() {
             // Waiting for a connection is not the handler's time, and neither is beginning and ending the transaction.
-            self.show_on_lease(Instant::now(), None);
+            self.show_on_leases(Instant::now(), None);
             _slot = lifecycle.stop.run_until_cancelled(self.subscriber.transactions.acquire()).await?;
             limit += 2 * timing.operation;
             if self.subscriber.admission() == Admission::Closed {
                 return None;
             }
         }
-        if !self.lease.is_valid() || lifecycle.abort.is_cancelled() {
+        let leases = self.parts.iter().map(|part| part.lease);
+        if !leases.clone().all(Lease::is_valid) || lifecycle.abort.is_cancelled() {
             return None;
         }
-        let since = Instant::now();
-        self.show_on_lease(since, Some(since + limit));
-        let span = trace::attempt(&self.context, matches!(self.handler.target, Target::Publisher(_)));
+        let (since, style) = (Instant::now(), self.handler.target.style());
+        self.show_on_leases(since, Some(since + limit));
+        let span = trace::attempt(self.contexts, style);
         let call = AssertUnwindSafe(self.call()).catch_unwind().map(|outcome| outcome.unwrap_or_else(panicked));
         let mut call = pin!(call.instrument(span.clone()));
         // Timers are set only for a call that has to wait.
@@ -106,83 +114,137 @@ impl Call<'_> {
             outcome
         } else {
             let timer = async {
-                let slow_after = SLOW_AFTER.min(timing.lease / 3);
-                if slow_after < limit {
-                    sleep_until(since + slow_after).await;
+                if self.caller.slow_after() < limit {
+                    sleep_until(since + self.caller.slow_after()).await;
                     on_slow();
                 }
                 sleep_until(since + limit).await;
             };
             tokio::select! {
                 biased;
-                () = self.lease.ended() => return None,
+                () = Lease::first_to_end(leases) => return None,
                 outcome = call => outcome,
                 () = lifecycle.abort.cancelled() => return None,
                 () = timer => Err(timed_out(self.subscriber.settings.handler_timeout)),
             }
         };
-        self.handler.metrics.record(since.elapsed(), outcome.as_ref().err().map(Failure::kind));
-        if outcome.is_err() {
-            span.record("otel.status_code", "ERROR");
-        }
+        let finished = outcome.as_ref().map(|done| done.messages).map_err(Failure::kind);
+        self.handler.metrics.record(since.elapsed(), self.parts.len(), finished);
+        trace::ended(&span, self.contexts, style, finished.ok());
         Some(outcome)
     }
 
-    fn show_on_lease(&self, since: Instant, deadline: Option<Instant>) {
-        let (attempts, handler) = (self.context.attempt - 1, self.handler.context.clone());
-        self.lease.set_call(Some(RunningCall { since, deadline, position: self.position, attempts, handler }));
+    fn show_on_leases(&self, since: Instant, deadline: Option<Instant>) {
+        // Backwards, so that a lane shows its first message.
+        for (&Part { lease, position, .. }, context) in self.parts.iter().zip(self.contexts).rev() {
+            let (attempts, handler) = (context.attempt - 1, self.handler.context.clone());
+            lease.set_call(Some(RunningCall { since, deadline, position, attempts, handler }));
+        }
     }
 
-    async fn call(&self) -> Outcome {
+    async fn call(&self) -> Result<Done, Failure> {
         if self.caller.calls_twice.load(Relaxed) {
             self.call_once().await?;
         }
         self.call_once().await
     }
 
-    async fn call_once(&self) -> Outcome {
+    async fn call_once(&self) -> Result<Done, Failure> {
         let handler = match &self.handler.target {
-            Target::Publisher(publisher) => return publisher.publish(&self.context.message).await.map(|()| Vec::new()),
+            Target::Publisher(publisher) => return self.publish(&**publisher).await,
             Target::Handler(handler) => *handler,
         };
-        let mark = self.handler.is_transactional().then(|| Mark {
-            lane: self.lease.lane.clone(),
-            token: self.lease.token,
-            position: self.position,
-            handler: self.owed_as.into(),
-        });
+        let needs_marks = handler.transaction.is_some() || handler.batch.is_some();
+        let marks = if needs_marks { self.parts.iter().map(Part::mark).collect() } else { Vec::new() };
+        let mut work = Unmarked { contexts: self.contexts.into(), marks };
+        let events = loop {
+            let events = self.handle_within_middleware(handler, &work).await?;
+            if handler.batch.is_none() || events.is_empty() {
+                break events;
+            }
+            // A batch's lanes are recorded one by one, so its events go in with marks, which say for all of its messages
+            // at once that they are done. Where a message has one already, the events may be its own again.
+            let (_slot, before) = (self.subscriber.transactions.acquire().await, work.marks.len());
+            match self.caller.begin(&mut work).await? {
+                Some(transaction) if work.marks.len() < before => transaction.rollback().await,
+                Some(transaction) => break transaction.commit(events).await.map(|()| Vec::new())?,
+                None => break Vec::new(),
+            }
+        };
+        Ok(Done { messages: self.parts.len(), events })
+    }
+
+    async fn publish(&self, publisher: &dyn DynPublisher) -> Result<Done, Failure> {
+        let messages: Vec<_> = self.contexts.iter().map(Context::message).collect();
+        let accepted = match messages[..] {
+            [only] => publisher.publish(only).await.map(|()| 1)?,
+            _ => publisher.publish_batch(&messages).await?,
+        };
+        if !(1..=messages.len()).contains(&accepted) {
+            return Err(format!("`publish_batch` answered {accepted} for {} messages", messages.len()).into());
+        }
+        Ok(Done { messages: accepted, events: Vec::new() })
+    }
+
+    async fn handle_within_middleware(&self, handler: &'static HandlerInfo, work: &Unmarked<'_>) -> Returned {
+        let (middleware, is_batch) = (&self.caller.middleware, handler.batch.is_some());
         let limit = self.subscriber.settings.handler_timeout;
-        if self.caller.middleware.is_empty() {
-            return self.caller.handle(handler, &self.context, mark, limit).await;
+        if !middleware.applies(is_batch) {
+            return self.caller.handle(handler, work, limit).await;
         }
         // Middleware sees only success or failure, so the returned events go around it.
-        let returned = Arc::new(Mutex::new(Vec::new()));
-        let (caller, context, events) = (self.caller.clone(), self.context.clone(), returned.clone());
-        let mut next = Next(Box::pin(async move {
-            caller.handle(handler, &context, mark, limit).await.map(|drafts| *events.lock() = drafts)
-        }));
-        for middleware in self.caller.middleware.iter().rev().cloned() {
-            let context = self.context.clone();
-            next = Next(Box::pin(async move { middleware(context, next).await }));
+        let (returned, contexts) = (Arc::new(Mutex::new(None)), Arc::<[Context]>::from(&*work.contexts));
+        let (caller, events) = (self.caller.clone(), returned.clone());
+        let work = Unmarked { contexts: contexts.to_vec().into(), marks: work.marks.clone() };
+        let call =
+            async move { caller.handle(handler, &work, limit).await.map(|drafts| *events.lock() = Some(drafts)) };
+        let speaks_for_others = contexts.len() > 1 && middleware.sees_first_only();
+        middleware.wrap(contexts, is_batch, Next(Box::pin(call))).run().await?;
+        match returned.lock().take() {
+            // It skipped the handler or forgave its failure. This error has the batch split, so that it is asked about each.
+            None if speaks_for_others => Err("middleware answered for a batch of which it saw one message".into()),
+            events => Ok(events.unwrap_or_default()),
         }
-        next.run().await.map(|()| std::mem::take(&mut *returned.lock()))
     }
 }
 
+impl Part<'_> {
+    fn mark(&self) -> Mark {
+        let Self { lease, position, owed_as } = *self;
+        Mark { lane: lease.lane.clone(), token: lease.token, position, handler: owed_as.into() }
+    }
+}
+
+/// The events that are yet to be enqueued, or the handler's failure.
+type Returned = Result<Vec<Draft>, Failure>;
+
+/// The messages of a call that are not known to have a mark.
+#[derive(Clone)]
+struct Unmarked<'a> {
+    contexts: Cow<'a, [Context]>,
+    /// Parallel to `contexts`, or empty for a handler that never writes marks.
+    marks: Vec<Mark>,
+}
+
 impl Caller {
-    /// A handler with a `mark` runs in a transaction, and its events are committed with it.
-    async fn handle(&self, handler: &HandlerInfo, context: &Context, mark: Option<Mark>, limit: Duration) -> Outcome {
+    pub fn slow_after(&self) -> Duration {
+        SLOW_AFTER.min(self.timing.lease / 3)
+    }
+
+    /// A transactional handler's events are committed with it, and so are not given back.
+    async fn handle(&self, handler: &HandlerInfo, work: &Unmarked<'_>, limit: Duration) -> Returned {
         let states = &self.states;
-        let Some(mark) = mark else {
-            return self.drafts(context, (handler.call)(__private::Call { context, states, transaction: None }).await?);
-        };
-        // The handler has not been called, so a failure here is not its own.
-        let begun = within(self.timing.operation, self.transactions.begin(mark)).await.unavailable()?;
-        let Some(mut transaction) = begun else { return Ok(Vec::new()) };
-        let limit = self.limits.longest_transaction.map_or(limit, |longest| longest.min(limit));
-        let call = (handler.call)(__private::Call { context, states, transaction: Some(transaction.as_any()) });
+        if handler.transaction.is_none() {
+            let call = __private::Call { contexts: &work.contexts, states, transaction: None };
+            return self.returning.drafts(&work.contexts, (handler.call)(call).await?);
+        }
+        let mut work = work.clone();
+        let Some(mut transaction) = self.begin(&mut work).await? else { return Ok(Vec::new()) };
+        let (contexts, limit) =
+            (&*work.contexts, self.limits.longest_transaction.map_or(limit, |most| most.min(limit)));
+        let call = (handler.call)(__private::Call { contexts, states, transaction: Some(transaction.as_any()) });
         let events = timeout(limit, call).await.map_err(|_| timed_out(limit))?;
-        match events.and_then(|events| self.drafts(context, events)) {
+        match events.and_then(|events| self.returning.drafts(contexts, events)) {
             Ok(events) => Ok(transaction.commit(events).await.map(|()| Vec::new())?),
             Err(failure) => {
                 let _ = timeout(self.timing.operation, transaction.rollback()).await;
@@ -191,50 +253,28 @@ impl Caller {
         }
     }
 
-    /// Checks the events that a handler returned, and gives them the headers that they inherit.
-    fn drafts(&self, context: &Context, events: Events) -> Outcome {
-        if events.is_empty() {
-            return Ok(Vec::new());
+    /// Begins a transaction with the marks, and leaves out of `work` the messages that had one. Gives `None` if all did.
+    async fn begin(&self, work: &mut Unmarked<'_>) -> Result<Option<Box<dyn HandlerTransaction>>, Failure> {
+        while !work.marks.is_empty() {
+            // A failure here is not the handler's own.
+            let marked =
+                match within(self.timing.operation, self.transactions.begin(&work.marks)).await.unavailable()? {
+                    Begun::Open(transaction) => return Ok(Some(transaction)),
+                    Begun::Marked(positions) => positions,
+                };
+            let pairs = work.contexts.iter().cloned().zip(std::mem::take(&mut work.marks));
+            let (contexts, marks): (Vec<_>, _) = pairs.filter(|(_, mark)| !marked.contains(&mark.position)).unzip();
+            *work = Unmarked { contexts: contexts.into(), marks };
         }
-        let is_received = context.message().source().is_some();
-        let is_inherited =
-            |name: &str| name != Headers::CAUSATION_DEPTH && !(is_received && NOT_INHERITED.contains(&name));
-        let inherited = Headers::from_iter(context.headers().iter().filter(|(name, _)| is_inherited(name)));
-        let inherited = inherited.with(Headers::CAUSATION_ID, context.message_id());
-        let depth = causation_depth(context.headers()).saturating_add(1);
-        let mut drafts = events.into_drafts(&Headers::new(), self.limits.max_payload).permanent()?;
-        for draft in &mut drafts {
-            // This comes after the check, since a producer in another language may store what `enqueue` would refuse.
-            draft.headers.inherit(&inherited);
-            // A timer that sets itself again is a loop on purpose.
-            if draft.delay.is_some() {
-                continue;
-            }
-            if depth > self.max_causation_depth {
-                return Err(Failure::permanent(format!(
-                    "returning {} would make a chain of more than {} events, each caused by the one before: look for \
-                     handlers that feed each other, or raise `max_causation_depth`",
-                    draft.name, self.max_causation_depth
-                )));
-            }
-            if depth > 1 {
-                draft.headers.insert(Headers::CAUSATION_DEPTH, depth.to_string());
-            }
-        }
-        Ok(drafts)
+        Ok(None)
     }
 }
 
-fn causation_depth(headers: &Headers) -> u32 {
-    let stated = headers.get(Headers::CAUSATION_DEPTH).and_then(|depth| depth.trim().parse().ok());
-    stated.unwrap_or(headers.get(Headers::CAUSATION_ID).is_some().into())
-}
-
 fn timed_out(limit: Duration) -> Failure {
-    format!("timed out after {limit:?}").into()
+    crate::failure::TimedOut(limit).into()
 }
 
-fn panicked(payload: Box<dyn Any + Send>) -> Outcome {
+fn panicked<T>(payload: Box<dyn Any + Send>) -> Result<T, Failure> {
     let text = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
     Err(format!("panicked: {}", text.unwrap_or("no message")).into())
 }

@@ -33,7 +33,7 @@ pub struct Config {
     pub(super) states: States,
     pub(super) publishers: Vec<(String, Arc<dyn DynPublisher>)>,
     pub(super) consumers: Vec<(String, Arc<dyn DynConsumer>)>,
-    pub(super) middleware: Vec<Middleware>,
+    pub(super) middleware: Middleware,
     pub(super) only: Option<BTreeSet<String>>,
     pub(super) modules: Option<Vec<String>>,
     pub(super) ignored: BTreeSet<String>,
@@ -53,7 +53,7 @@ impl Default for Config {
             states: States::default(),
             publishers: Vec::new(),
             consumers: Vec::new(),
-            middleware: Vec::new(),
+            middleware: Middleware::default(),
             only: None,
             modules: None,
             ignored: BTreeSet::new(),
@@ -93,11 +93,31 @@ impl Config {
     }
 
     /// Wraps every handler call, with its transaction. The first one added is the outermost. See [`Next`].
+    ///
+    /// It wraps a batch once, with its first message's context. So that a tenant taken from that is right for all, only
+    /// messages with the same headers then share a batch, trace context and causation aside. To lift that, add
+    /// [`around_batches`](Self::around_batches).
     pub fn around<F>(mut self, middleware: impl Fn(Context, Next) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        self.middleware.push(Arc::new(move |context, next| Box::pin(middleware(context, next))));
+        self.middleware.around.push(Arc::new(move |context, next| Box::pin(middleware(context, next))));
+        self
+    }
+
+    /// Wraps every call of a handler that takes a slice, in place of all that [`around`](Self::around) was given.
+    ///
+    /// ```
+    /// let config = outbox::runtime::Config::default().around_batches(|contexts, next| async move {
+    ///     println!("a batch of {}", contexts.len());
+    ///     next.run().await
+    /// });
+    /// ```
+    pub fn around_batches<F>(mut self, middleware: impl Fn(Arc<[Context]>, Next) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.middleware.around_batches.push(Arc::new(move |contexts, next| Box::pin(middleware(contexts, next))));
         self
     }
 

@@ -56,11 +56,16 @@ impl CrashIsolation {
         Self { lock: RwLock::default(), relay_started: Instant::now(), lease }
     }
 
+    /// Waits until no suspect runs.
+    pub async fn admit_with_others(&self) -> Admitted<'_> {
+        // A needless yield here would count as the handlers' time, and so make them look slow.
+        Admitted { _shared: Some(unconstrained(self.lock.read()).await), _alone: None }
+    }
+
     /// Waits until a turn whose first message has this progress may run. An error says when to come back.
     pub async fn admit(&self, progress: &Progress, roster: &Roster) -> Result<Admitted<'_>, Duration> {
         if progress.started_by.is_empty() || blame(progress, roster).is_some() {
-            // A needless yield here would count as the handlers' time, and so make them look slow.
-            return Ok(Admitted { _shared: Some(unconstrained(self.lock.read()).await), _alone: None });
+            return Ok(self.admit_with_others().await);
         }
         let proven_at = self.relay_started + self.lease.saturating_mul(progress.started_by.len().min(4) as u32);
         if let Some(wait) = proven_at.checked_duration_since(Instant::now()) {

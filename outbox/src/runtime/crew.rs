@@ -36,7 +36,9 @@ impl Crew {
         let (roster, mut new) = (self.roster.borrow_and_update().clone(), Vec::new());
         for name in roster.topology.subscribers.keys() {
             if !self.workers.contains_key(&**name) && roster.topology.runs(&self.tools.program.manifest, name) {
-                let (settings, transactions) = (self.config.settings(name), self.transactions.for_another_subscriber());
+                let (mut settings, transactions) =
+                    (self.config.settings(name), self.transactions.for_another_subscriber());
+                settings.bounds.largest_batch = self.tools.program.largest_batch(name);
                 let subscriber = Subscriber::new(name, settings, transactions, self.tools.health.clone());
                 let worker = Arc::new(Worker::new(subscriber, self.tools.clone()));
                 self.workers.insert(worker.subscriber.name.clone(), worker.clone());

@@ -19,6 +19,7 @@ use super::{
     lifecycle::Lifecycle,
     operations::{Operations, within},
     program::Program,
+    returned::Returning,
     router::Router,
     settle::Settler,
     turn::TurnTools,
@@ -72,7 +73,10 @@ impl Engine {
             transactions: session.transactions.clone(),
             limits: session.limits,
             timing,
-            max_causation_depth: config.max_causation_depth,
+            returning: Returning {
+                max_payload: session.limits.max_payload,
+                max_causation_depth: config.max_causation_depth,
+            },
             lifecycle: Lifecycle::new(application),
             calls_twice: false.into(),
         };

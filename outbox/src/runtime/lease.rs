@@ -32,6 +32,10 @@ use crate::{
     store::{LaneId, Leasing, Position, Renewal, Renewed, StallReason, Token},
 };
 
+/// A batch's handler is polled for each of its statements. Looking at all of its leases each time would cost the square of
+/// its size, so each lease adds this much to the time between looks.
+const BETWEEN_LOOKS: Duration = Duration::from_micros(10);
+
 /// Dropping it ends its renewal.
 pub struct Lease {
     pub lane: LaneId,
@@ -91,18 +95,21 @@ impl Lease {
         self.deadline().is_some_and(|deadline| Instant::now() < deadline)
     }
 
-    /// Resolves when the lease can no longer be trusted. It reads the clock at every poll, so that a process that was
-    /// frozen does not poll its handler once more.
-    pub async fn ended(&self) {
-        let mut timer = pin!(sleep(Duration::ZERO));
-        std::future::poll_fn(|context| match self.deadline().filter(|&deadline| Instant::now() < deadline) {
-            None => Poll::Ready(()),
-            Some(deadline) => {
+    /// Resolves when any of these leases can no longer be trusted. It reads the clock at every poll, so that a process
+    /// that was frozen does not poll its handler once more.
+    pub async fn first_to_end<'a>(leases: impl ExactSizeIterator<Item = &'a Self> + Clone) {
+        let (mut timer, mut next_look) = (pin!(sleep(Duration::ZERO)), Instant::now());
+        std::future::poll_fn(|context| {
+            let now = Instant::now();
+            if now >= next_look {
+                let first = leases.clone().map(Self::deadline).min().flatten();
+                let Some(deadline) = first.filter(|&deadline| now < deadline) else { return Poll::Ready(()) };
+                next_look = deadline.min(now + BETWEEN_LOOKS * leases.len() as u32);
                 if timer.deadline() != deadline {
                     timer.as_mut().reset(deadline);
                 }
-                timer.as_mut().poll(context)
             }
+            timer.as_mut().poll(context)
         })
         .await;
     }

@@ -2,9 +2,52 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use crate::{Context, Failure};
+use crate::{Context, Failure, Headers, Message};
 
-pub(super) type Middleware = Arc<dyn Fn(Context, Next) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
+type Layer<C> = Arc<dyn Fn(C, Next) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
+
+/// The outermost comes first.
+#[derive(Clone, Default)]
+pub struct Middleware {
+    pub around: Vec<Layer<Context>>,
+    pub around_batches: Vec<Layer<Arc<[Context]>>>,
+}
+
+impl Middleware {
+    fn has_own_for_batches(&self) -> bool {
+        !self.around_batches.is_empty()
+    }
+
+    pub fn applies(&self, is_batch: bool) -> bool {
+        !self.around.is_empty() || (is_batch && self.has_own_for_batches())
+    }
+
+    /// Whether the middleware of a batch sees only the first message's context.
+    pub fn sees_first_only(&self) -> bool {
+        !self.around.is_empty() && !self.has_own_for_batches()
+    }
+
+    /// Whether two messages may be in one batch. Middleware that sees only the first may choose a tenant by its headers.
+    pub fn lets_share_a_batch(&self, one: &Message, other: &Message) -> bool {
+        const OF_ITS_ORIGIN: [&str; 4] = ["traceparent", "tracestate", Headers::CAUSATION_ID, Headers::CAUSATION_DEPTH];
+        let matters = |(name, _): &(&str, &str)| !OF_ITS_ORIGIN.contains(name);
+        !self.sees_first_only() || one.headers.iter().filter(matters).eq(other.headers.iter().filter(matters))
+    }
+
+    pub fn wrap(&self, contexts: Arc<[Context]>, is_batch: bool, call: Next) -> Next {
+        match contexts.first() {
+            Some(first) if !(is_batch && self.has_own_for_batches()) => nest(&self.around, first.clone(), call),
+            _ => nest(&self.around_batches, contexts, call),
+        }
+    }
+}
+
+fn nest<C: Clone + Send + 'static>(layers: &[Layer<C>], context: C, call: Next) -> Next {
+    layers.iter().rev().cloned().fold(call, |next, layer| {
+        let context = context.clone();
+        Next(Box::pin(async move { layer(context, next).await }))
+    })
+}
 
 /// The rest of a handler call, for middleware given to [`Config::around`](super::Config::around).
 ///

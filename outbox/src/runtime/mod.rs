@@ -3,9 +3,10 @@
 //! Any number of relays can run on one database, with no leader. [`start`] starts one, and [`Config`] lists its
 //! settings.
 
-// A message passes through `router`, `worker`, `turn`, `call` and `settle`, in that order. Their decisions are made by
-// `scheduler`, `walk`, `retry` and `breaker`, which do no I/O and read no clock.
+// A message passes through `router`, `worker`, `turn` or `batch`, `call` and `settle`, in that order. Their decisions
+// are made by `scheduler`, `walk`, `retry` and `breaker`, which do no I/O and read no clock.
 mod assignment;
+mod batch;
 mod batch_limit;
 mod breaker;
 mod call;
@@ -13,10 +14,12 @@ mod chores;
 mod config;
 mod crash_isolation;
 mod crew;
+mod deadlocks;
 pub(crate) mod engine;
 #[cfg(test)]
 mod fake_store;
 mod health;
+mod job;
 mod lease;
 mod lifecycle;
 mod middleware;
@@ -25,6 +28,7 @@ mod pace;
 mod program;
 mod relay;
 mod retry;
+mod returned;
 mod router;
 mod scheduler;
 mod settings;

@@ -10,6 +10,7 @@ use crate::{
     publisher::DynPublisher,
     registry::{Registry, is_within},
     store::{Binding, HandlerName, Manifest, Rename, Takes, Topology},
+    telemetry::CallStyle,
 };
 
 /// The handler name under which a publisher's progress is stored.
@@ -19,6 +20,16 @@ const PUBLISH: &str = "publish";
 pub enum Target {
     Handler(&'static HandlerInfo),
     Publisher(Arc<dyn DynPublisher>),
+}
+
+impl Target {
+    pub fn style(&self) -> CallStyle {
+        match self {
+            Self::Handler(handler) if handler.batch.is_some() => CallStyle::Batch,
+            Self::Handler(_) => CallStyle::Single,
+            Self::Publisher(_) => CallStyle::Publish,
+        }
+    }
 }
 
 pub struct Program {
@@ -83,6 +94,15 @@ impl Program {
         let bindings = self.manifest.subscribers.entry(name.subscriber.clone()).or_default();
         bindings.extend(takes.map(|takes| Binding { handler: name.handler.clone(), takes }));
         self.targets.insert(name, target);
+    }
+
+    /// The most messages that any of the subscriber's handlers takes in a call.
+    pub fn largest_batch(&self, subscriber: &str) -> usize {
+        let batch = |(name, target): (&HandlerName, &Target)| match target {
+            Target::Handler(handler) if name.subscriber == subscriber => handler.batch,
+            Target::Handler(_) | Target::Publisher(_) => None,
+        };
+        self.targets.iter().filter_map(batch).max().unwrap_or(1)
     }
 
     fn unknown_names(&self, config: &Config, registry: &Registry) -> Vec<String> {

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{
@@ -16,12 +16,14 @@ use super::{
 };
 use crate::{
     Error, ErrorKind,
-    store::{Priority, RouteRequest, Routed, Routing, Wakeup},
+    store::{CENTURY, Priority, RouteRequest, Routed, Routing, Wakeup},
 };
 
 /// After any sign of work the relay polls again this soon, then half as often each time, down to the poll interval.
 /// That finds the commits which no notification announced.
 const FIRST_POLL: Duration = Duration::from_millis(2);
+/// A relay that leaves the routing to another looks this long after a message was announced.
+const LATE_POLL: Duration = Duration::from_millis(500);
 /// Under steady traffic the router lets messages gather, since a route costs much the same for one as for fifty.
 const GATHER_FROM: usize = 4;
 const GATHER_EACH: Duration = Duration::from_micros(250);
@@ -49,8 +51,9 @@ pub struct Router {
 
 /// What the router has learned from its last steps.
 struct Rhythm {
-    /// How long to wait for the next poll.
+    /// How long to wait after the next poll.
     pause: Duration,
+    next_poll: Instant,
     polled_at: Instant,
     batch_limit: BatchLimit,
     timeouts: u32,
@@ -58,24 +61,21 @@ struct Rhythm {
     warned_of: HashSet<String>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Step {
     Route,
+    /// A route for a message whose announcement said that no other will go unannounced. So no early poll need follow it.
+    RouteOnce,
     Poll,
-    /// Until a wake-up, the next poll, or something that is known to fall due after this long.
-    Wait {
-        due_in: Duration,
-    },
-}
-
-impl Step {
-    const WAIT: Self = Self::Wait { due_in: Duration::MAX };
+    /// Until a wake-up or the next poll.
+    Wait,
 }
 
 impl Router {
     pub async fn run(mut self) {
         let mut rhythm = Rhythm {
             pause: FIRST_POLL,
+            next_poll: Instant::now(),
             polled_at: Instant::now(),
             batch_limit: BatchLimit::default(),
             timeouts: 0,
@@ -86,13 +86,15 @@ impl Router {
         while !self.lifecycle.stop.is_cancelled() {
             self.follow_roster();
             let outcome = match step {
-                Step::Wait { due_in } => {
-                    step = self.wait(&mut rhythm, due_in).await;
+                Step::Wait => {
+                    step = self.wait(&mut rhythm).await;
                     continue;
                 }
                 // However much there is to route, it must poll now and then, since retries fall due too.
-                Step::Route if rhythm.polled_at.elapsed() < self.poll_interval => self.route(&mut rhythm).await,
-                Step::Route | Step::Poll => self.poll(&mut rhythm).await,
+                Step::Route | Step::RouteOnce if rhythm.polled_at.elapsed() < self.poll_interval => {
+                    self.route(&mut rhythm, step).await
+                }
+                Step::Route | Step::RouteOnce | Step::Poll => self.poll(&mut rhythm).await,
             };
             self.health.report(Activity::Routing, outcome.as_ref().err());
             failures = if outcome.is_ok() { 0 } else { failures + 1 };
@@ -125,10 +127,13 @@ impl Router {
                 }
             }
         }
-        if due_in.is_zero() { self.route(rhythm).await } else { Ok(Step::Wait { due_in }) }
+        let pause = rhythm.pause.min(self.poll_interval);
+        rhythm.pause = pause * 2;
+        rhythm.next_poll = rhythm.polled_at + pause.min(due_in).min(CENTURY / 100);
+        if due_in.is_zero() { self.route(rhythm, Step::Route).await } else { Ok(Step::Wait) }
     }
 
-    async fn route(&mut self, rhythm: &mut Rhythm) -> Result<Step, Error> {
+    async fn route(&mut self, rhythm: &mut Rhythm, step: Step) -> Result<Step, Error> {
         let offers = self.crew.workers().filter_map(|worker| Some((worker.subscriber.name.clone(), worker.offer()?)));
         let batch_size = if rhythm.has_routed { self.batch_size } else { self.batch_size.min(FIRST_BATCH) };
         let time_limit = self.operations.timing.operation * (1 << rhythm.timeouts.min(MOST_DOUBLINGS));
@@ -145,11 +150,13 @@ impl Router {
         }
         let Some(Routed { count, more, mut claims, unclaimed, untaken }) = outcome? else {
             // Another relay is routing. Polling finds whatever it leaves.
-            rhythm.pause = rhythm.pause.clamp(2 * FIRST_POLL, 25 * FIRST_POLL);
-            return Ok(Step::WAIT);
+            rhythm.poll_after(rhythm.pause.clamp(2 * FIRST_POLL, 25 * FIRST_POLL));
+            return Ok(Step::Wait);
         };
         rhythm.warn_of(untaken);
-        rhythm.pause = 2 * FIRST_POLL;
+        if step == Step::Route || count == 0 {
+            rhythm.poll_after(2 * FIRST_POLL);
+        }
         rhythm.has_routed |= count > 0;
         self.follow_roster();
         for worker in self.crew.workers() {
@@ -164,7 +171,7 @@ impl Router {
         } else if count >= GATHER_FROM {
             self.lifecycle.stop.run_until_cancelled(sleep((GATHER_EACH * count as u32).min(GATHER_MOST))).await;
         } else {
-            return Ok(Step::WAIT);
+            return Ok(Step::Wait);
         }
         Ok(Step::Route)
     }
@@ -179,19 +186,26 @@ impl Router {
         self.lifecycle.stop.run_until_cancelled(timeout(limit, caught_up)).await;
     }
 
-    async fn wait(&self, rhythm: &mut Rhythm, due_in: Duration) -> Step {
-        let pause = rhythm.pause.min(self.poll_interval);
+    async fn wait(&self, rhythm: &mut Rhythm) -> Step {
+        let (now, next_poll) = (Instant::now(), rhythm.next_poll);
         tokio::select! {
             biased;
             () = self.wakeup.route_now.notified() => Step::Route,
-            () = self.wakeup.poll_soon.notified(), if pause > FIRST_POLL => {
+            () = self.wakeup.route_once.notified(), if next_poll > now => Step::RouteOnce,
+            () = self.wakeup.poll_now.notified() => {
                 rhythm.pause = FIRST_POLL;
-                Step::Wait { due_in }
-            }
-            () = sleep(pause.min(due_in)) => {
-                rhythm.pause = pause * 2;
                 Step::Poll
             }
+            () = self.wakeup.poll_soon.notified(), if rhythm.pause > 2 * FIRST_POLL => {
+                rhythm.poll_after(FIRST_POLL);
+                rhythm.next_poll = rhythm.next_poll.min(next_poll);
+                Step::Wait
+            }
+            () = self.wakeup.poll_later.notified(), if next_poll > now + LATE_POLL => {
+                rhythm.next_poll = Instant::now() + LATE_POLL;
+                Step::Wait
+            }
+            () = sleep_until(next_poll) => Step::Poll,
             () = self.crew.roster_changed() => Step::Poll,
             () = self.lifecycle.stop.cancelled() => Step::Poll,
         }
@@ -199,6 +213,12 @@ impl Router {
 }
 
 impl Rhythm {
+    /// Starts the polls over, from this pause.
+    fn poll_after(&mut self, pause: Duration) {
+        self.next_poll = Instant::now() + pause;
+        self.pause = pause * 2;
+    }
+
     fn warn_of(&mut self, untaken: impl IntoIterator<Item = String>) {
         for event in untaken {
             if self.warned_of.len() < MOST_NAMES_TO_WARN_OF && self.warned_of.insert(event.clone()) {

@@ -5,6 +5,7 @@
 //! # Invariants
 //!
 //! - A turn is queued, then running, then unsettled, then forgotten. One that is given back skips running.
+//! - A running turn may be queued again, to join others in a batch. While they are together they count as one turn.
 //! - A turn starts only while fewer than `concurrency` are counted. Up to `max_slow` slow turns are not counted.
 //! - No turn starts, and nothing is claimed, while too much finished work waits to be recorded.
 //! - Nothing is claimed while the application's runtime does not run the runners, as when its threads are blocked.
@@ -18,10 +19,12 @@ use super::{
     batch_limit::BatchLimit,
     pace::{Pace, WINDOW},
 };
-use crate::store::{ByPriority, Capacity, Priority};
+use crate::store::{BodySizes, ByPriority, Capacity, Priority, SMALL_BODY};
 
 /// A leased lane that has not started after this long goes back, for another relay to take.
 const PATIENCE: Duration = WINDOW.saturating_mul(4);
+/// A turn looks at this many of the last in the queue for a batch to join.
+const MOST_BATCHES_TO_TRY: usize = 16;
 const RETRY_SHARE: u32 = 4;
 const MOST_UNSETTLED_BYTES: usize = 16 << 20;
 
@@ -30,6 +33,8 @@ pub struct Bounds {
     pub concurrency: usize,
     pub max_slow: usize,
     pub batch_size: usize,
+    /// The most messages that any of its handlers takes in a call.
+    pub largest_batch: usize,
 }
 
 /// Whether the subscriber may start work.
@@ -48,6 +53,10 @@ pub struct Ticket {
     pub priority: Priority,
     /// How many messages it holds.
     pub size: usize,
+    /// How many bytes of bodies it holds.
+    pub bytes: usize,
+    /// More than one for a batch.
+    pub lanes: usize,
     pub is_probe: bool,
 }
 
@@ -58,6 +67,8 @@ pub struct Ending {
     pub messages: usize,
     pub took: Duration,
     pub was_slow: bool,
+    /// How many of its lanes are now to be recorded. The caller queues the others again.
+    pub unsettled_lanes: usize,
     pub unsettled_bytes: usize,
 }
 
@@ -82,6 +93,8 @@ pub struct Scheduler<T> {
     stuck_since: Option<Instant>,
     /// The messages of the queued and running turns.
     messages: usize,
+    body_bytes: usize,
+    sizes: BodySizes,
     unsettled_turns: usize,
     unsettled_bytes: usize,
     /// How many messages a lane has, going by the last claim.
@@ -114,6 +127,8 @@ impl<T> Scheduler<T> {
             runners: 0,
             stuck_since: None,
             messages: 0,
+            body_bytes: 0,
+            sizes: BodySizes::default(),
             unsettled_turns: 0,
             unsettled_bytes: 0,
             depth: 1,
@@ -123,6 +138,15 @@ impl<T> Scheduler<T> {
             claims_since_retry: 0,
             starts_since_retry: 0,
         }
+    }
+
+    fn batch_size(&self) -> usize {
+        self.bounds.batch_size.min(self.sizes.most_messages())
+    }
+
+    /// Notes the size of the messages that it has just been given, whether or not their bodies were read.
+    pub fn saw_sizes(&mut self, messages: usize, bytes: usize) {
+        self.sizes.record(messages, bytes);
     }
 
     pub fn lanes_due(&mut self, priority: Priority) {
@@ -135,7 +159,7 @@ impl<T> Scheduler<T> {
             return None;
         }
         // A fast subscriber will have finished this batch by the time that the next is routed.
-        let finishing = if self.is_fast(now) { self.bounds.batch_size } else { 0 };
+        let finishing = if self.is_fast(now) { self.batch_size() } else { 0 };
         self.capacity(Priority::Fresh, 1, self.messages.saturating_sub(finishing), now)
     }
 
@@ -143,7 +167,7 @@ impl<T> Scheduler<T> {
     /// then the next route must also wait for that, or it would find their lanes still leased.
     pub fn is_catching_up(&self, admission: Admission, settles_while_routing: bool, now: Instant) -> bool {
         let has_work = match settles_while_routing {
-            true => self.messages > self.bounds.batch_size,
+            true => self.messages > self.batch_size(),
             false => self.messages > 0 || self.unsettled_turns > 0,
         };
         let is_busy = has_work || self.due.fresh || self.is_claiming;
@@ -153,7 +177,7 @@ impl<T> Scheduler<T> {
 
     fn is_fast(&self, now: Instant) -> bool {
         let per_window = self.pace.per_window().saturating_mul(self.bounds.concurrency);
-        per_window >= self.bounds.batch_size && now < self.last_finish + WINDOW
+        per_window >= self.batch_size() && now < self.last_finish + WINDOW
     }
 
     /// How many running turns of this priority count against `concurrency`.
@@ -181,7 +205,7 @@ impl<T> Scheduler<T> {
 
     /// What could be started soon, for lanes of `depth` messages, beside `held` messages.
     fn capacity(&self, priority: Priority, depth: usize, held: usize, now: Instant) -> Option<Capacity> {
-        let batch_size = self.batch_limit.of(self.bounds.batch_size);
+        let batch_size = self.batch_limit.of(self.batch_size());
         let is_crowded = priority == Priority::Retry && !self.has_room_for_retry();
         if is_crowded || self.is_backed_up() || self.unsettled_turns > 2 * batch_size {
             return None;
@@ -189,20 +213,28 @@ impl<T> Scheduler<T> {
         // Each priority counts only its own turns. Otherwise the one that is running would keep every place that frees
         // up, and the other would never be claimed.
         let free = self.bounds.concurrency.saturating_sub(self.counted(priority) + self.queues[priority].len());
-        let per_lane = self.pace.per_window().min(batch_size);
+        // A batch may take no longer than one message would, so a full one is always worth having.
+        let least = if self.bounds.largest_batch > 1 { self.bounds.largest_batch } else { 0 };
+        let per_lane = self.pace.per_window().max(least).min(batch_size);
         let ahead = per_lane.saturating_mul(self.bounds.concurrency).min(batch_size);
         let room = ahead.saturating_sub(held);
         // With every place taken, reading ahead pays only in bulk, and only while turns are seen to end.
-        let reads_ahead = room > 0 && room >= ahead / 2 && now < self.last_finish + PATIENCE;
+        let turns_end = now < self.last_finish + PATIENCE;
+        let reads_ahead = room > 0 && room >= ahead / 2 && turns_end;
+        // A few batches hold all that there is room for. Filling the other places would only make tiny ones.
+        let waits_for_room = self.bounds.largest_batch > 1 && room < ahead / 2 && turns_end;
         let lanes = free.max(room / depth).clamp(1, batch_size);
-        (free > 0 || reads_ahead).then_some(Capacity { lanes, messages: room.max(lanes), per_lane: per_lane.max(1) })
+        let messages = room.max(lanes);
+        let largest_body = self.sizes.largest_body_beside(self.body_bytes, messages);
+        let capacity = Capacity { lanes, messages, per_lane: per_lane.max(1), largest_body };
+        ((free > 0 && !waits_for_room) || reads_ahead).then_some(capacity)
     }
 
     /// A probe of fresh keys tries many, since a few may fail for reasons of their own. A probe of retries tries one.
     fn probe(&self, priority: Priority) -> Option<Capacity> {
         let lanes = if priority == Priority::Fresh { self.bounds.concurrency } else { 1 };
         let is_idle = self.counted(priority) == 0 && self.queues[priority].is_empty();
-        is_idle.then_some(Capacity { lanes, messages: lanes, per_lane: 1 })
+        is_idle.then_some(Capacity { lanes, messages: lanes, per_lane: 1, largest_body: SMALL_BODY })
     }
 
     /// What is worth claiming now, if anything.
@@ -251,7 +283,20 @@ impl<T> Scheduler<T> {
 
     pub fn enqueue(&mut self, ticket: Ticket, turn: T, now: Instant) {
         self.messages += ticket.size;
+        self.body_bytes += ticket.bytes;
         self.queues[ticket.priority].push_back(Queued { ticket, since: now, turn });
+    }
+
+    /// Finds a queued batch that `has_room` for a turn, and counts the turn as a part of it. The caller must add it.
+    pub fn join(&mut self, ticket: Ticket, has_room: impl Fn(&T) -> bool) -> Option<&mut T> {
+        let mut last = self.queues[ticket.priority].iter_mut().rev().take(MOST_BATCHES_TO_TRY);
+        let queued = last.find(|queued| queued.ticket.is_probe == ticket.is_probe && has_room(&queued.turn))?;
+        queued.ticket.size += ticket.size;
+        queued.ticket.bytes += ticket.bytes;
+        queued.ticket.lanes += ticket.lanes;
+        self.messages += ticket.size;
+        self.body_bytes += ticket.bytes;
+        Some(&mut queued.turn)
     }
 
     /// Notes leased lanes that the caller gives back without queueing them.
@@ -273,7 +318,8 @@ impl<T> Scheduler<T> {
                     self.stuck_since.get_or_insert(queued.since);
                 }
                 self.messages -= queued.ticket.size;
-                self.unsettled_turns += 1;
+                self.body_bytes -= queued.ticket.bytes;
+                self.unsettled_turns += queued.ticket.lanes;
                 turns.push(queued.turn);
             }
         }
@@ -287,7 +333,9 @@ impl<T> Scheduler<T> {
             let probe = if let Admission::Probing(next_probe) = admission { Some(next_probe[priority]) } else { None };
             patience_ends.into_iter().chain(probe.filter(|&probe| probe > now))
         });
-        deadlines.min()
+        // From then on, batches that hang no longer keep it from filling its other places.
+        let stops_waiting = Some(self.last_finish + PATIENCE).filter(|&time| time > now && self.has_due_lanes());
+        deadlines.chain(stops_waiting.filter(|_| self.bounds.largest_batch > 1)).min()
     }
 
     /// How many new runners the caller must start. Each calls [`start_turn`](Self::start_turn) until it gets `None`.
@@ -324,6 +372,12 @@ impl<T> Scheduler<T> {
         Some((queued.ticket, queued.turn))
     }
 
+    /// For the test kit, which has no runners.
+    #[cfg(feature = "testing")]
+    pub fn take_first(&mut self) -> Option<T> {
+        self.queues.fresh.pop_front().map(|queued| queued.turn)
+    }
+
     /// Call it at most once for a turn.
     pub fn turn_is_slow(&mut self, ticket: Ticket) {
         self.slow[ticket.priority] += 1;
@@ -334,7 +388,8 @@ impl<T> Scheduler<T> {
         self.running[ticket.priority] -= 1;
         self.slow[ticket.priority] -= usize::from(ending.was_slow);
         self.messages -= ticket.size;
-        self.unsettled_turns += 1;
+        self.body_bytes -= ticket.bytes;
+        self.unsettled_turns += ending.unsettled_lanes;
         self.unsettled_bytes += ending.unsettled_bytes;
         if ending.messages > 0 {
             self.last_finish = now;

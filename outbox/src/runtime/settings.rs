@@ -121,6 +121,7 @@ impl SubscriberConfig {
                 concurrency,
                 max_slow: own.max_slow.or(relay.max_slow).unwrap_or(concurrency.saturating_mul(8)),
                 batch_size: own.batch_size.or(relay.batch_size).unwrap_or(8192),
+                largest_batch: 1,
             },
             handler_timeout: duration(own.handler_timeout, relay.handler_timeout, 300),
             retry: RetryPolicy {

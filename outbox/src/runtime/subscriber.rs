@@ -10,13 +10,14 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, Semaphore, SemaphorePermit},
+    sync::{Notify, OwnedSemaphorePermit, Semaphore},
     time::Instant,
 };
 use uuid::Uuid;
 
 use super::{
     breaker::{Breaker, Change},
+    deadlocks::Deadlocks,
     health::HealthBoard,
     scheduler::Admission,
     settings::Settings,
@@ -35,13 +36,16 @@ pub struct Subscriber {
     pub settings: Settings,
     pub metrics: SubscriberMetrics,
     pub transactions: TransactionSlots,
+    pub deadlocks: Deadlocks,
+    /// Set once its publisher has accepted more than one message in a call.
+    pub publishes_batches: AtomicBool,
     /// Notified when its worker should think again about what to claim or to give back.
     pub changed: Notify,
     is_active: AtomicBool,
     breaker: Mutex<Breaker>,
     /// When the rate limit next lets a message start.
     next_start: Mutex<Instant>,
-    body_bytes: Semaphore,
+    body_bytes: Arc<Semaphore>,
     health: Arc<HealthBoard>,
 }
 
@@ -56,7 +60,9 @@ impl Subscriber {
             is_active: AtomicBool::new(false),
             breaker: Mutex::default(),
             next_start: Mutex::new(Instant::now()),
-            body_bytes: Semaphore::new(MOST_BODY_BYTES as usize),
+            body_bytes: Arc::new(Semaphore::new(MOST_BODY_BYTES as usize)),
+            deadlocks: Deadlocks::default(),
+            publishes_batches: AtomicBool::new(false),
             health,
         }
     }
@@ -116,9 +122,9 @@ impl Subscriber {
     }
 
     /// Waits until there is room in memory for this many bytes of bodies.
-    pub async fn reserve_body_bytes(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+    pub async fn reserve_body_bytes(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
         // A size may be overestimated, and one body must not keep out all others.
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(MOST_BODY_BYTES / 4);
-        self.body_bytes.acquire_many(bytes).await.ok()
+        self.body_bytes.clone().acquire_many_owned(bytes).await.ok()
     }
 }

@@ -1,36 +1,44 @@
 //! One turn of a leased lane: it does the waiting, reading, calling and writing that the [walk](super::walk) asks for.
+//!
+//! A turn runs by itself until its next handler takes a slice. It then goes back to the scheduler's queue, to
+//! [join](super::batch) other turns.
+
+mod sharing;
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, SystemTime},
 };
 
 use tokio::{
-    sync::SemaphorePermit,
+    sync::OwnedSemaphorePermit,
     time::{Instant, sleep_until},
 };
 use uuid::Uuid;
 
 use super::{
     assignment::{Assignment, LocalHandler, Runner, Task},
-    call::{Call, Caller},
+    batch::{Joining, Share, handler_of},
+    call::{Call, Caller, Part},
     crash_isolation::{self, CrashIsolation},
+    job::{Left, NewTurn, Ran},
     lease::Lease,
     operations::{Operation, Operations},
+    program::Target,
     retry::{HandlerFailure, Verdict},
-    scheduler::Admission,
+    scheduler::{Admission, Ticket},
     settle::{Blame, Submitter},
     subscriber::Subscriber,
-    walk::{self, Delivery, End, Walk},
+    walk::{Delivery, End, Walk},
 };
 use crate::{
-    Context, FailureKind, Message,
+    Failure, FailureKind, Message,
     status::LaneState,
-    store::{Body, Claim, Draft, Leasing, Priority, Recorded, Settlement, StallReason, Stored, Wait},
+    store::{Body, Draft, Leasing, Recorded, Settlement, StallReason, Stored, Wait},
 };
 
 /// A turn starts no message after this long, so that its work is recorded and other lanes get its place.
-const TIME_SLICE: Duration = Duration::from_secs(1);
+pub const TIME_SLICE: Duration = Duration::from_secs(1);
 /// Nor does it start one once its handlers have returned this much.
 const MOST_RETURNED_BYTES: usize = 256 << 10;
 const MOST_RETURNED_EVENTS: usize = 2000;
@@ -47,135 +55,152 @@ pub struct TurnTools {
     pub isolation: CrashIsolation,
 }
 
-/// A leased lane that waits to run.
-pub struct Turn {
-    pub claim: Claim,
-    /// From the roster that the claim was read under.
-    pub assignment: Arc<Assignment>,
-    pub lease: Arc<Lease>,
-    /// It runs although its subscriber's destination is down, to see whether that is back.
-    pub is_probe: bool,
+/// What a job runs with.
+pub struct Place<'a> {
+    pub tools: &'a TurnTools,
+    pub subscriber: &'a Subscriber,
+    /// Called whenever one of its handlers has become slow.
+    pub on_slow: &'a (dyn Fn() + Sync),
+}
+
+impl Place<'_> {
+    pub fn may_start(&self, lease: &Lease, is_probe: bool) -> bool {
+        let is_admitted = match self.subscriber.admission() {
+            Admission::Open => true,
+            Admission::Probing(_) => is_probe,
+            Admission::Closed => false,
+        };
+        is_admitted && lease.is_valid() && !self.is_stopping()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.tools.caller.lifecycle.stop.is_cancelled()
+    }
+
+    pub async fn until_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, End> {
+        self.tools.caller.lifecycle.stop.run_until_cancelled(work).await.ok_or(End::YIELD)
+    }
 }
 
 pub struct FinishedTurn {
     pub settlement: Settlement,
     pub blame: Blame,
     pub lease: Arc<Lease>,
-    /// How many messages it tried or skipped.
-    pub messages: usize,
-    /// How long it let other tasks run, which says nothing about the pace of its handlers.
-    pub gave_way: Duration,
     #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "the test kit reports them"))]
     pub failures: Vec<(Arc<Message>, HandlerFailure)>,
 }
 
-impl Turn {
-    pub fn give_back(self) -> FinishedTurn {
-        let settlement = walk::give_back(&self.claim.lane, self.claim.token);
-        FinishedTurn {
-            settlement,
-            blame: Blame::default(),
-            lease: self.lease,
-            messages: 0,
-            gave_way: Duration::ZERO,
-            failures: Vec::new(),
-        }
-    }
-
-    /// `on_slow` is called whenever one of its handlers has become slow.
-    pub async fn run(self, tools: &TurnTools, subscriber: &Subscriber, on_slow: &(dyn Fn() + Sync)) -> FinishedTurn {
-        if !may_start(tools, subscriber, &self.lease, self.is_probe) {
-            return self.give_back();
-        }
-        let unrecorded = self.claim.lane.stall.as_ref().filter(|stall| stall.state == LaneState::Unrecorded);
-        let mut run = RunningTurn {
-            tools,
-            subscriber,
-            assignment: &self.assignment,
-            lease: &self.lease,
-            on_slow,
-            is_probe: self.is_probe,
-            priority: self.claim.priority,
-            blame: Blame {
-                position: self.claim.lane.head,
-                earlier_failures: unrecorded.map_or(0, |stall| stall.attempts),
-            },
-            walk: Walk::new(self.claim, &self.assignment, subscriber.settings.retry),
-            returned_bytes: 0,
-            gave_way: Duration::ZERO,
-            body_bytes: None,
-            failures: Vec::new(),
-        };
-        let Err(end) = run.deliver_all().await;
-        let RunningTurn { walk, blame, failures, gave_way, .. } = run;
-        let messages = walk.passed + usize::from(!failures.is_empty());
-        FinishedTurn { settlement: walk.finish(end), blame, lease: self.lease.clone(), messages, gave_way, failures }
-    }
-}
-
-fn may_start(tools: &TurnTools, subscriber: &Subscriber, lease: &Lease, is_probe: bool) -> bool {
-    let is_admitted = match subscriber.admission() {
-        Admission::Open => true,
-        Admission::Probing(_) => is_probe,
-        Admission::Closed => false,
-    };
-    is_admitted && lease.is_valid() && !tools.caller.lifecycle.stop.is_cancelled()
-}
-
-struct RunningTurn<'a> {
-    tools: &'a TurnTools,
-    subscriber: &'a Subscriber,
-    assignment: &'a Assignment,
-    lease: &'a Lease,
-    on_slow: &'a (dyn Fn() + Sync),
-    is_probe: bool,
-    priority: Priority,
-    walk: Walk<'a, LocalHandler>,
+pub struct StartedTurn {
+    pub lease: Arc<Lease>,
+    pub ticket: Ticket,
+    assignment: Arc<Assignment>,
+    walk: Walk<LocalHandler>,
     blame: Blame,
+    /// When it came to its first message.
+    since: Option<Instant>,
     returned_bytes: usize,
-    gave_way: Duration,
     /// Room in memory for the large bodies that the walk holds.
-    body_bytes: Option<SemaphorePermit<'a>>,
+    body_bytes: Option<OwnedSemaphorePermit>,
+    /// A failure of the front message, whose other handlers have yet to run before its round is concluded.
+    failed_in_batch: Option<HandlerFailure>,
     failures: Vec<(Arc<Message>, HandlerFailure)>,
 }
 
-impl<'a> RunningTurn<'a> {
-    async fn deliver_all(&mut self) -> Result<std::convert::Infallible, End> {
-        if let Some(letter) = self.walk.dead_letter_missing_messages() {
-            tracing::error!(name: "outbox.dead_letter", subscriber = &*self.subscriber.name, error = letter.error, "outbox.dead_letter: gave up on a message");
-            self.subscriber.metrics.dead_lettered.increment(1);
+/// What came of one handler's call.
+enum Called {
+    /// A publisher may have finished some of the following messages too.
+    Succeeded {
+        followers: usize,
+    },
+    Failed(HandlerFailure),
+}
+
+impl StartedTurn {
+    pub fn new(NewTurn { claim, assignment, lease, ticket }: NewTurn, place: &Place) -> Box<Self> {
+        let unrecorded = claim.lane.stall.as_ref().filter(|stall| stall.state == LaneState::Unrecorded);
+        let blame = Blame { position: claim.lane.head, earlier_failures: unrecorded.map_or(0, |stall| stall.attempts) };
+        let mut walk = Walk::new(claim, assignment.clone(), place.subscriber.settings.retry);
+        if let Some(letter) = walk.dead_letter_missing_messages() {
+            tracing::error!(name: "outbox.dead_letter", subscriber = &*place.subscriber.name, error = letter.error, "outbox.dead_letter: gave up on a message");
+            place.subscriber.metrics.dead_lettered.increment(1);
         }
-        let mut delivery = self.walk.next()?;
-        let _admitted = self.wait_for_admission(&delivery.stored).await?;
-        let started = Instant::now();
+        Box::new(Self {
+            lease,
+            ticket,
+            assignment,
+            walk,
+            blame,
+            since: None,
+            returned_bytes: 0,
+            body_bytes: None,
+            failed_in_batch: None,
+            failures: Vec::new(),
+        })
+    }
+
+    pub async fn run(mut self: Box<Self>, place: &Place<'_>) -> Ran {
+        let (before, mut gave_way) = ((self.walk.passed, self.failures.len()), Duration::ZERO);
+        let outcome = self.deliver_until_batch(place, &mut gave_way).await;
+        let messages = self.walk.passed - before.0 + usize::from(self.failures.len() > before.1);
+        let left = match outcome {
+            Ok(share) => Left::ToJoin(Joining { turn: self, share }),
+            Err(end) => Left::Finished(self.finish(end)),
+        };
+        Ran { turns: vec![left], messages, gave_way }
+    }
+
+    pub fn finish(self: Box<Self>, end: End) -> Box<FinishedTurn> {
+        let Self { walk, blame, lease, failures, .. } = *self;
+        Box::new(FinishedTurn { settlement: walk.finish(end), blame, lease, failures })
+    }
+
+    pub fn may_start(&self, place: &Place) -> bool {
+        place.may_start(&self.lease, self.ticket.is_probe)
+    }
+
+    /// The next message, unless the turn is over.
+    fn next_delivery(&mut self, place: &Place) -> Result<Delivery<LocalHandler>, End> {
+        let delivery = self.walk.next()?;
+        let is_full =
+            self.returned_bytes >= MOST_RETURNED_BYTES || self.walk.unwritten_events() >= MOST_RETURNED_EVENTS;
+        let is_over = is_full || self.since.is_some_and(|since| since.elapsed() >= TIME_SLICE);
+        // A failure would be forgotten, and so never charged, if its round were left unfinished.
+        if self.may_start(place) && (!is_over || self.failed_in_batch.is_some()) {
+            Ok(delivery)
+        } else {
+            Err(End::YIELD)
+        }
+    }
+
+    /// Gives its share of a batch, if it comes to one before it ends.
+    async fn deliver_until_batch(&mut self, place: &Place<'_>, gave_way: &mut Duration) -> Result<Share, End> {
+        let mut delivery = self.next_delivery(place)?;
+        let _admitted = self.wait_for_admission(place, &delivery.stored).await?;
+        self.since.get_or_insert_with(Instant::now);
         loop {
             if delivery.stored.body == Body::Deferred {
-                delivery = self.load_bodies(&delivery.stored).await?;
+                delivery = self.load_bodies(place, &delivery.stored).await?;
             }
-            self.deliver(&delivery).await?;
-            delivery = self.walk.next()?;
-            let is_full =
-                self.returned_bytes >= MOST_RETURNED_BYTES || self.walk.unwritten_events() >= MOST_RETURNED_EVENTS;
-            let now = Instant::now();
-            if is_full || now - started >= TIME_SLICE {
-                return Err(End::YIELD);
+            if let Some(share) = self.deliver(place, delivery).await? {
+                self.record_returned_events(place).await?;
+                return Ok(share);
             }
+            delivery = self.next_delivery(place)?;
             // Handlers that never wait must not keep the application's other tasks from running.
+            let now = Instant::now();
             tokio::task::coop::consume_budget().await;
-            self.gave_way += now.elapsed();
+            *gave_way += now.elapsed();
         }
     }
 
-    async fn until_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, End> {
-        self.tools.caller.lifecycle.stop.run_until_cancelled(work).await.ok_or(End::YIELD)
-    }
-
-    async fn wait_for_admission(&mut self, first: &Stored) -> Result<crash_isolation::Admitted<'a>, End> {
-        let (tools, roster) = (self.tools, &self.assignment.roster);
+    async fn wait_for_admission<'a>(
+        &mut self,
+        place: &Place<'a>,
+        first: &Stored,
+    ) -> Result<crash_isolation::Admitted<'a>, End> {
         let progress = self.walk.progress();
         let attempts = progress.attempts;
-        let admission = tools.caller.lifecycle.stop.run_until_cancelled(tools.isolation.admit(progress, roster)).await;
-        admission.ok_or(End::YIELD)?.map_err(|delay| {
+        place.until_stopped(place.tools.isolation.admit(progress, &self.assignment.roster)).await?.map_err(|delay| {
             let error = "a process died while it ran, so it waits to run alone".into();
             let position = first.position();
             let stall = StallReason { state: LaneState::Blocked, position, handler: String::new(), attempts, error };
@@ -184,71 +209,86 @@ impl<'a> RunningTurn<'a> {
     }
 
     /// Reads a large body, and those after it that fit.
-    async fn load_bodies(&mut self, first: &Stored) -> Result<Delivery<'a, LocalHandler>, End> {
+    async fn load_bodies(&mut self, place: &Place<'_>, first: &Stored) -> Result<Delivery<LocalHandler>, End> {
         let (last, bytes) = self.walk.bodies_to_load(LOAD_BYTES);
         self.body_bytes = None;
-        self.body_bytes = self.until_stopped(self.subscriber.reserve_body_bytes(bytes)).await?;
-        let (store, operations) = (self.tools.store.clone(), self.tools.operations.clone());
+        self.body_bytes = place.until_stopped(place.subscriber.reserve_body_bytes(bytes)).await?;
+        let (store, operations) = (place.tools.store.clone(), place.tools.operations.clone());
         let (lane, wanted) = (self.lease.lane.number, first.clone());
         let read = async move { operations.run(Operation::Load, store.load(lane, &wanted, last)).await };
-        match self.tools.operations.on_relay_thread(read).await {
+        match place.tools.operations.on_relay_thread(read).await {
             Ok(loaded) => self.walk.fill_in(loaded),
             Err(error) => return Err(self.walk.block(first, format!("its body could not be read: {error}"))),
         }
         self.walk.next()
     }
 
-    /// Runs one round of a message's handlers. An error ends the turn.
-    async fn deliver(&mut self, delivery: &Delivery<'a, LocalHandler>) -> Result<(), End> {
-        self.check_may_start()?;
-        if let Some(start) = self.subscriber.reserve_start(self.assignment.relays) {
-            self.until_stopped(sleep_until(start)).await?;
-            self.check_may_start()?;
+    /// Whether the front message's start and end are recorded. One that is under suspicion stays so, although its lane may
+    /// have been released since.
+    fn is_watched(&mut self) -> bool {
+        crash_isolation::records_starts(self.walk.lane()) || !self.walk.progress().started_by.is_empty()
+    }
+
+    /// Runs one round of a message's handlers, or stops at one that can be called in a batch. An error ends the turn.
+    async fn deliver(&mut self, place: &Place<'_>, mut delivery: Delivery<LocalHandler>) -> Result<Option<Share>, End> {
+        if let Some(start) = place.subscriber.reserve_start(self.assignment.relays) {
+            place.until_stopped(sleep_until(start)).await?;
+        }
+        if !self.may_start(place) {
+            return Err(End::YIELD);
         }
         self.blame.position = delivery.stored.position();
         let refusal = match &delivery.stored.body {
             Body::Defective(defect) => Some(defect.clone()),
             Body::Loaded | Body::Deferred => crash_isolation::blame(self.walk.progress(), &self.assignment.roster),
         };
-        // A message that is under suspicion stays so, although its lane may have been released since.
-        let is_watched =
-            crash_isolation::records_starts(self.walk.lane()) || !self.walk.progress().started_by.is_empty();
+        let is_watched = self.is_watched();
         if is_watched && refusal.is_none() {
-            self.walk.progress().started_by.insert(self.tools.relay);
-            self.checkpoint().await?;
+            self.walk.progress().started_by.insert(place.tools.relay);
+            self.checkpoint(place).await?;
         }
-        let mut failures = Vec::new();
-        for task in &delivery.tasks {
-            match self.call(&delivery.stored, task, refusal.as_deref()).await {
-                Ok(failure) => failures.extend(failure),
+        let (mut failures, mut published) = (Vec::from_iter(self.failed_in_batch.take()), 0);
+        delivery.tasks.retain(|task| failures.iter().all(|failure| failure.handler != task.name()));
+        while let Some(task) = delivery.tasks.first().cloned() {
+            if failures.is_empty()
+                && let Some(share) = self.share_of_batch(place, &delivery)
+            {
+                return Ok(Some(share));
+            }
+            match self.call(place, &delivery, &task, refusal.as_deref()).await {
+                Ok(Called::Succeeded { followers }) => published = followers,
+                Ok(Called::Failed(failure)) => {
+                    self.log(place, &delivery.stored, &failure);
+                    failures.push(failure);
+                }
                 Err(end) => {
-                    self.walk.progress().started_by.remove(&self.tools.relay);
+                    self.walk.progress().started_by.remove(&place.tools.relay);
                     return Err(end);
                 }
             }
+            delivery.tasks.remove(0);
         }
         self.walk.progress().started_by.clear();
-        let outcome = self.conclude(delivery, failures);
+        let outcome = self.conclude(place, &delivery, failures);
+        (0..published).for_each(|_| self.next_succeeded(place));
         // The end is recorded at once, so that a later death is not held against this message. And after work that could
         // not be recorded, one message at a time finds the one at fault, and keeps those before it from running again.
         if is_watched || self.blame.earlier_failures > 0 {
-            self.checkpoint().await?;
+            self.checkpoint(place).await?;
         }
-        outcome
+        outcome.map(|()| None)
     }
 
-    fn check_may_start(&self) -> Result<(), End> {
-        if may_start(self.tools, self.subscriber, self.lease, self.is_probe) { Ok(()) } else { Err(End::YIELD) }
-    }
-
-    /// Gives the handler's failure, if it fails. With a `refusal` it fails without being called.
+    /// With a `refusal` the handler fails without being called.
     async fn call(
         &mut self,
-        stored: &Stored,
+        place: &Place<'_>,
+        delivery: &Delivery<LocalHandler>,
         task: &Task,
         refusal: Option<&str>,
-    ) -> Result<Option<HandlerFailure>, End> {
-        let failure = |kind, error| Ok(Some(HandlerFailure { handler: task.name().into(), kind, error }));
+    ) -> Result<Called, End> {
+        let stored = &delivery.stored;
+        let failure = |kind, error| Ok(Called::Failed(HandlerFailure { handler: task.name().into(), kind, error }));
         let handler = match (task.runner(stored.position()), refusal) {
             (_, Some(refusal)) => return failure(Some(FailureKind::Permanent), refusal.into()),
             (Runner::Here(handler), None) => handler,
@@ -256,54 +296,76 @@ impl<'a> RunningTurn<'a> {
             (Runner::Absent | Runner::Nowhere | Runner::Forgiven, None) => {
                 let error = format!(
                     "no live relay has the handler {}/{} for {}: restore it or name it in a `was`, then replay; or discard",
-                    self.subscriber.name,
+                    place.subscriber.name,
                     task.name(),
                     stored.message.name
                 );
                 return failure(Some(FailureKind::Skip), error);
             }
         };
-        if handler.is_transactional() && self.walk.unwritten_events() > 0 {
-            // Its events go in with its commit, and must not overtake those that earlier handlers returned.
-            self.checkpoint().await?;
+        if handler.is_transactional() || handler.batch().is_some() {
+            self.record_returned_events(place).await?;
         }
+        let is_publisher = matches!(handler.target, Target::Publisher(_));
+        let more = if is_publisher { self.more_to_publish(place, delivery, task) } else { Share::new() };
         let attempt = self.walk.progress().attempts.saturating_add(1);
-        let call = Call {
-            caller: &self.tools.caller,
-            subscriber: self.subscriber,
-            lease: self.lease,
-            handler,
-            owed_as: task.name(),
-            position: stored.position(),
-            context: Context { message: stored.message.clone(), attempt, handler: handler.context.clone() },
-        };
-        match call.run(self.on_slow).await.ok_or(End::YIELD)? {
-            Ok(events) => {
-                self.returned_bytes += events.iter().map(Draft::bytes).sum::<usize>();
-                self.walk.handler_succeeded(task, events);
-                Ok(None)
+        let messages = std::iter::once((stored, task)).chain(more.iter().map(|(stored, task)| (stored, &**task)));
+        let (parts, contexts): (Vec<_>, Vec<_>) = messages
+            .map(|(stored, task)| {
+                let part = Part { lease: &self.lease, position: stored.position(), owed_as: task.name() };
+                (part, handler.context_for(stored, attempt))
+            })
+            .unzip();
+        let (caller, subscriber) = (&place.tools.caller, place.subscriber);
+        let call = Call { caller, subscriber, handler, parts: &parts, contexts: &contexts };
+        match call.run(place.on_slow).await.ok_or(End::YIELD)? {
+            Ok(done) => {
+                if done.messages > 1 {
+                    subscriber.publishes_batches.store(true, Relaxed);
+                }
+                self.returned_bytes += done.events.iter().map(Draft::bytes).sum::<usize>();
+                self.walk.handler_succeeded(task, done.events);
+                Ok(Called::Succeeded { followers: done.messages - 1 })
             }
-            Err(_) if self.tools.caller.lifecycle.stop.is_cancelled() => Err(End::YIELD),
-            Err(error) => failure(Some(error.kind()), error.summary()),
+            Err(_) if place.is_stopping() => Err(End::YIELD),
+            Err(error) => Ok(Called::Failed(self.failure_of(place, stored, task, &error))),
         }
     }
 
-    /// Has the walk conclude the round, and reports what came of it.
-    fn conclude(&mut self, delivery: &Delivery<'a, LocalHandler>, failures: Vec<HandlerFailure>) -> Result<(), End> {
-        let (message, metrics) = (&delivery.stored.message, &self.subscriber.metrics);
-        let (subscriber, id, event, key) = (&*self.subscriber.name, message.id, message.name(), message.key());
+    fn failure_of(&mut self, place: &Place, stored: &Stored, task: &Task, error: &Failure) -> HandlerFailure {
+        let mut kind = error.kind();
+        if handler_of(stored, task).is_some_and(|handler| handler.batch().is_some()) && error.is_conflict() {
+            // It lost to another batch, which is no fault of the message.
+            let stalls = self.walk.progress().stalls.saturating_add(1);
+            kind = FailureKind::RetryAfter(place.subscriber.settings.retry.stall(stored.message.id, stalls));
+        }
+        HandlerFailure { handler: task.name().into(), kind: Some(kind), error: error.summary() }
+    }
+
+    fn log(&mut self, place: &Place, Stored { message, .. }: &Stored, failure: &HandlerFailure) {
+        let HandlerFailure { handler, kind: Some(_), error } = failure else { return };
+        let (subscriber, id, event, key) = (&*place.subscriber.name, message.id, message.name(), message.key());
         let attempt = self.walk.progress().attempts.saturating_add(1);
+        tracing::warn!(name: "outbox.attempt_failed", subscriber, handler, %id, event, key, attempt, error, "outbox.attempt_failed: an attempt failed");
+    }
+
+    /// Has the walk conclude the round, and reports what came of it.
+    fn conclude(
+        &mut self,
+        place: &Place,
+        delivery: &Delivery<LocalHandler>,
+        failures: Vec<HandlerFailure>,
+    ) -> Result<(), End> {
+        let (message, metrics) = (&delivery.stored.message, &place.subscriber.metrics);
         for failure in failures.iter().filter(|failure| failure.kind.is_some()) {
-            let HandlerFailure { handler, kind, error } = failure;
-            tracing::warn!(name: "outbox.attempt_failed", subscriber, handler, %id, event, key, attempt, error, "outbox.attempt_failed: an attempt failed");
-            if *kind == Some(FailureKind::Unavailable) {
-                self.subscriber.saw_unavailable(self.lease.lane.number, self.priority, error);
+            if failure.kind == Some(FailureKind::Unavailable) {
+                place.subscriber.saw_unavailable(self.lease.lane.number, self.ticket.priority, &failure.error);
             }
             self.failures.push((message.clone(), failure.clone()));
         }
         match self.walk.conclude(delivery, failures) {
             Verdict::Done => {
-                self.subscriber.saw_success();
+                place.subscriber.saw_success();
                 let ready_at = SystemTime::from(delivery.stored.ready_at);
                 metrics.latency.record(ready_at.elapsed().unwrap_or_default());
             }
@@ -312,6 +374,7 @@ impl<'a> RunningTurn<'a> {
                 return Err(End { wait: Wait::For(delay), stall: Some(Box::new(stall)) });
             }
             Verdict::Dead { handler, error, attempts, .. } => {
+                let (subscriber, id, event, key) = (&*place.subscriber.name, message.id, message.name(), message.key());
                 tracing::error!(name: "outbox.dead_letter", subscriber, handler, %id, event, key, attempts, error, "outbox.dead_letter: gave up on a message");
                 metrics.dead_lettered.increment(1);
             }
@@ -319,9 +382,14 @@ impl<'a> RunningTurn<'a> {
         Ok(())
     }
 
+    /// Comes before a handler whose events go in with its own commit. They must not overtake those of earlier handlers.
+    async fn record_returned_events(&mut self, place: &Place<'_>) -> Result<(), End> {
+        if self.walk.unwritten_events() > 0 { self.checkpoint(place).await } else { Ok(()) }
+    }
+
     /// Records the work so far, and keeps the lease.
-    async fn checkpoint(&mut self) -> Result<(), End> {
-        match self.tools.submitter.checkpoint(self.walk.checkpoint()).await {
+    async fn checkpoint(&mut self, place: &Place<'_>) -> Result<(), End> {
+        match place.tools.submitter.checkpoint(self.walk.checkpoint()).await {
             Ok(Recorded::Stale) => Err(End::YIELD),
             Ok(_) => Ok(()),
             // The checkpoint failed. Put the work back: the final settlement submits it again and handles the error.

@@ -10,22 +10,27 @@
 //!   or has it set aside. All of that is written together.
 //! - Once a message is set aside for a handler, so are the later ones, until the handler has caught up.
 
-use std::{collections::VecDeque, time::Duration};
+mod ahead;
+mod record;
 
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use self::ahead::Found;
+pub use self::record::give_back;
 use super::{
-    assignment::{Assignment, Owed, Runner, Task},
+    assignment::{Assignment, Runner, Task},
     retry::{HandlerFailure, RetryPolicy, Verdict},
 };
 use crate::{
     status::LaneState,
     store::{
-        Agenda, CatchingUp, Claim, DeadLetterRow, Draft, Lane, Position, Progress, Release, SetAside, Settlement,
-        StallReason, Stored, Token, Wait, Work, fitting,
+        Agenda, CatchingUp, Claim, DeadLetterRow, Draft, Lane, Position, Progress, SetAside, StallReason, Stored,
+        Token, Wait, Work,
     },
 };
 
-pub struct Walk<'a, H> {
-    assignment: &'a Assignment<H>,
+pub struct Walk<H> {
+    assignment: Arc<Assignment<H>>,
     retry: RetryPolicy,
     /// The lane as it was claimed.
     lane: Lane,
@@ -53,11 +58,11 @@ enum Purpose {
 }
 
 /// A message, and the handlers that have yet to run it.
-pub struct Delivery<'a, H> {
+pub struct Delivery<H> {
     pub stored: Stored,
-    pub tasks: Vec<&'a Task<H>>,
+    pub tasks: Vec<Arc<Task<H>>>,
     /// The other handlers that it is owed to.
-    passed_over: Vec<&'a Task<H>>,
+    passed_over: Vec<Arc<Task<H>>>,
 }
 
 /// How a walk ends: how long the lane then waits, and why.
@@ -72,8 +77,8 @@ impl End {
     pub const YIELD: Self = Self { wait: Wait::For(Duration::ZERO), stall: None };
 }
 
-impl<'a, H> Walk<'a, H> {
-    pub fn new(claim: Claim, assignment: &'a Assignment<H>, retry: RetryPolicy) -> Self {
+impl<H> Walk<H> {
+    pub fn new(claim: Claim, assignment: Arc<Assignment<H>>, retry: RetryPolicy) -> Self {
         let Claim { lane, token, agenda, .. } = claim;
         let mut work = Work { head: lane.head, progress: lane.progress.clone(), ..Work::default() };
         let mut held = None;
@@ -158,7 +163,7 @@ impl<'a, H> Walk<'a, H> {
     }
 
     /// The next message that a handler must run. It stays the next one until it is concluded.
-    pub fn next(&mut self) -> Result<Delivery<'a, H>, End> {
+    pub fn next(&mut self) -> Result<Delivery<H>, End> {
         loop {
             if let Some(stall) = &self.held {
                 return Err(End { wait: Wait::ForOperator, stall: Some(Box::new(stall.clone())) });
@@ -168,45 +173,18 @@ impl<'a, H> Walk<'a, H> {
             if let Purpose::Pending { .. } = self.purpose {
                 self.move_head_to(position);
             }
-            let owed = match self.assignment.owed(&stored.message, position) {
-                Owed::Tasks(tasks) => tasks,
-                Owed::Nothing => {
+            let delivery = match self.look_at(0, &stored) {
+                Found::Delivery(delivery) => delivery,
+                Found::NotOwed => {
                     self.pass(position);
                     continue;
                 }
-                // The head has passed it, so it was not owed in any version.
-                Owed::UnknownVersion if matches!(self.purpose, Purpose::CatchUp) => Vec::new(),
-                Owed::UnknownVersion => {
-                    let name = stored.message.name();
-                    let error =
-                        format!("it takes other versions of {name}: add a handler or an upcast, or `ignore` it");
-                    return Err(self.block(&stored, error));
-                }
+                Found::Obstacle(error) => return Err(self.block(&stored, error)),
             };
-            if matches!(self.purpose, Purpose::Pending { barrier: Some(barrier) } if position >= barrier) {
-                return Err(self.block(&stored, "a moved handler has earlier messages of this key to finish".into()));
-            }
-            let (mut tasks, mut passed_over) = (owed, Vec::new());
-            passed_over.extend(tasks.extract_if(.., |task| !self.must_run(task, position)));
-            let progress = self.progress();
-            tasks.retain(|task| !progress.has_ended(task.name()));
-            let has_failures = !progress.failed.is_empty();
-            let delivery = Delivery { stored, tasks, passed_over };
-            if has_failures || !delivery.tasks.is_empty() {
+            if !self.progress().failed.is_empty() || !delivery.tasks.is_empty() {
                 return Ok(delivery);
             }
             self.conclude(&delivery, Vec::new());
-        }
-    }
-
-    fn must_run(&self, task: &Task<H>, position: Position) -> bool {
-        let runner = task.runner(position);
-        let aside = self.work.progress.set_aside.iter().find(|aside| task.binding().is_covered_by(aside));
-        match self.purpose {
-            _ if matches!(runner, Runner::Forgiven) => false,
-            Purpose::Pending { .. } => aside.is_none() && !matches!(runner, Runner::Absent),
-            Purpose::CatchUp => aside.is_some_and(|aside| aside.from <= position && self.has_returned(aside)),
-            Purpose::Replay(_) => true,
         }
     }
 
@@ -268,7 +246,7 @@ impl<'a, H> Walk<'a, H> {
     }
 
     /// Takes the failures of one round of a delivery's handlers. The walk goes on unless the verdict is to wait.
-    pub fn conclude(&mut self, delivery: &Delivery<'a, H>, failures: Vec<HandlerFailure>) -> Verdict {
+    pub fn conclude(&mut self, delivery: &Delivery<H>, failures: Vec<HandlerFailure>) -> Verdict {
         let (id, position) = (delivery.stored.message.id, delivery.stored.position());
         let retry = self.retry;
         let verdict = retry.judge(id, position, self.progress(), failures);
@@ -302,11 +280,14 @@ impl<'a, H> Walk<'a, H> {
     }
 
     fn set_aside(&mut self, task: &Task<H>, position: Position) {
-        let set_aside = &mut self.work.progress.set_aside;
-        let is_covered = set_aside.iter().any(|aside| task.binding().is_covered_by(aside));
-        if !is_covered && matches!(task.runner(position), Runner::Absent) {
-            set_aside.push(task.binding().set_aside_from(position));
+        if self.is_newly_absent(task, position) {
+            self.work.progress.set_aside.push(task.binding().set_aside_from(position));
         }
+    }
+
+    fn is_newly_absent(&self, task: &Task<H>, position: Position) -> bool {
+        let is_covered = self.work.progress.set_aside.iter().any(|aside| task.binding().is_covered_by(aside));
+        !is_covered && matches!(task.runner(position), Runner::Absent)
     }
 
     fn give_up(&mut self, letter: DeadLetterRow, holds: bool) {
@@ -370,76 +351,6 @@ impl<'a, H> Walk<'a, H> {
         self.work.progress.set_aside = set_aside;
         self.work.progress.catching_up = None;
     }
-
-    /// The last position of the queued messages whose bodies fit in `most_bytes`, and how many bytes they have.
-    pub fn bodies_to_load(&self, most_bytes: usize) -> (Position, usize) {
-        // Replayed messages need not be neighbours, and the ones between them would be read too.
-        let most_messages = if matches!(self.purpose, Purpose::Replay(_)) { 1 } else { usize::MAX };
-        let count = fitting(self.queue.iter().take(most_messages).map(|stored| stored.size), most_bytes);
-        let chosen = || self.queue.iter().take(count);
-        (chosen().map(Stored::position).max().unwrap_or_default(), chosen().map(|stored| stored.size).sum())
-    }
-
-    /// Puts messages that were read again, with their bodies, in the places of those that had none.
-    pub fn fill_in(&mut self, loaded: Vec<Stored>) {
-        for (queued, loaded) in self.queue.iter_mut().zip(loaded) {
-            if (queued.location, queued.message.id) == (loaded.location, loaded.message.id) {
-                *queued = loaded;
-            }
-        }
-    }
-
-    /// How many events handlers have returned since the last write.
-    pub fn unwritten_events(&self) -> usize {
-        self.work.events.len()
-    }
-
-    /// The work so far, to be recorded while the lease is kept.
-    pub fn checkpoint(&mut self) -> Settlement {
-        self.settlement(None)
-    }
-
-    /// Takes back a checkpoint that could not be recorded. The final settlement submits its work again, under the same
-    /// step, so that the work is not applied twice if the checkpoint did go through.
-    pub fn put_back(&mut self, checkpoint: Settlement) {
-        self.step = checkpoint.step - 1;
-        self.work = checkpoint.work.unwrap_or_default();
-        self.work.dead_again.retain(|letter| !letter.replaying);
-    }
-
-    pub fn finish(mut self, end: End) -> Settlement {
-        let replays_remain = matches!(self.purpose, Purpose::Replay(_)) && !(self.queue.is_empty() && self.is_complete);
-        self.settlement(Some(Release {
-            wait: end.wait,
-            stall: end.stall.map(|stall| *stall),
-            dead_letter_epoch: self.lane.dead_letter_epoch,
-            replays_remain,
-            wake_epoch: self.assignment.wake_epoch,
-        }))
-    }
-
-    fn settlement(&mut self, release: Option<Release>) -> Settlement {
-        self.step += 1;
-        let rest = Work { head: self.work.head, progress: self.work.progress.clone(), ..Work::default() };
-        let mut work = std::mem::replace(&mut self.work, rest);
-        if let Purpose::Replay(letters) = &self.purpose {
-            // A replay keeps its progress in its dead letter.
-            work.dead_again.extend(letters.front().cloned());
-        }
-        Settlement { id: self.lane.id.clone(), token: self.token, step: self.step, work: Some(work), release }
-    }
-}
-
-/// The settlement that releases a lane without running it.
-pub fn give_back(lane: &Lane, token: Token) -> Settlement {
-    let release = Release {
-        wait: Wait::For(Duration::ZERO),
-        stall: None,
-        dead_letter_epoch: lane.dead_letter_epoch,
-        replays_remain: lane.dead_letter_epoch > 0,
-        wake_epoch: Default::default(),
-    };
-    Settlement { id: lane.id.clone(), token, step: 1, work: None, release: Some(release) }
 }
 
 #[cfg(test)]

@@ -13,16 +13,18 @@ use tokio::{
 
 use super::{
     assignment::Assignment,
+    batch::Batch,
     health::{Activity, HealthBoard},
+    job::{Job, Left, NewTurn},
     lease::Leases,
     lifecycle::Lifecycle,
     operations::Operation,
     program::Program,
     scheduler::{Admission, Ending, Scheduler, Ticket},
     subscriber::Subscriber,
-    turn::{FinishedTurn, Turn, TurnTools},
+    turn::{FinishedTurn, Place, TurnTools},
 };
-use crate::store::{CENTURY, Capacity, Claim, Priority, Recorded, Roster, Wakeup};
+use crate::store::{Body, CENTURY, Capacity, Claim, Priority, Recorded, Roster, Wakeup};
 
 /// What is the same for every worker in a relay.
 pub struct WorkerTools {
@@ -38,7 +40,7 @@ pub struct WorkerTools {
 pub struct Worker {
     pub subscriber: Subscriber,
     tools: Arc<WorkerTools>,
-    scheduler: Mutex<Scheduler<Turn>>,
+    scheduler: Mutex<Scheduler<Job>>,
     /// The last one that was needed, since the roster seldom changes.
     assignment: Mutex<Option<Arc<Assignment>>>,
 }
@@ -96,7 +98,7 @@ impl Worker {
             let is_stopping = stop.is_cancelled();
             let (admission, now) = (self.admission(), Instant::now());
             let unstarted = self.scheduler.lock().give_back(admission, now);
-            unstarted.into_iter().for_each(|turn| self.hand_in(turn.give_back(), 0));
+            self.give_back(unstarted);
             if is_stopping {
                 return;
             }
@@ -141,9 +143,17 @@ impl Worker {
         Ok(())
     }
 
-    fn turn(&self, claim: Claim, sent: Instant, is_probe: bool) -> Turn {
+    fn turn(&self, claim: Claim, sent: Instant, is_probe: bool) -> Box<NewTurn> {
         let lease = self.tools.leases.add(claim.lane.id.clone(), claim.token, sent);
-        Turn { assignment: self.assignment_under(&claim.roster), claim, lease, is_probe }
+        let bytes = claim.messages().filter(|stored| stored.body == Body::Loaded).map(|stored| stored.size).sum();
+        let ticket = Ticket { priority: claim.priority, size: claim.size(), bytes, lanes: 1, is_probe };
+        Box::new(NewTurn { assignment: self.assignment_under(&claim.roster), claim, lease, ticket })
+    }
+
+    /// Releases the lanes of jobs that the scheduler has given up.
+    fn give_back(self: &Arc<Self>, jobs: Vec<Job>) {
+        // Those that have run recorded their events before they were queued again, so they have few bytes.
+        jobs.into_iter().flat_map(Job::give_back).for_each(|finished| self.hand_in(finished, 0));
     }
 
     /// Queues leased lanes. `sent` is from before their leases began.
@@ -156,33 +166,32 @@ impl Worker {
         let turns: Vec<_> = claims.into_iter().map(|claim| self.turn(claim, sent, is_probe)).collect();
         if admission == Admission::Closed {
             self.scheduler.lock().refuse(turns.len());
-            return turns.into_iter().for_each(|turn| self.hand_in(turn.give_back(), 0));
+            return self.give_back(turns.into_iter().map(Job::New).collect());
         }
         let (mut scheduler, now) = (self.scheduler.lock(), Instant::now());
-        for turn in turns {
-            let ticket = Ticket { priority: turn.claim.priority, size: turn.claim.size(), is_probe };
-            scheduler.enqueue(ticket, turn, now);
-        }
+        let sizes = || turns.iter().flat_map(|turn| turn.claim.messages()).map(|stored| stored.size);
+        scheduler.saw_sizes(sizes().count(), sizes().fold(0, usize::saturating_add));
+        turns.into_iter().for_each(|turn| scheduler.enqueue(turn.ticket, Job::New(turn), now));
         self.start_runners(&mut scheduler);
         // The worker must learn when to give these back, in case no runner gets to them.
         self.subscriber.changed.notify_one();
     }
 
-    fn start_runners(self: &Arc<Self>, scheduler: &mut Scheduler<Turn>) {
+    fn start_runners(self: &Arc<Self>, scheduler: &mut Scheduler<Job>) {
         for _ in 0..scheduler.runners_to_start() {
             self.lifecycle().spawn_on_application(self.clone().run_turns());
         }
     }
 
     /// Acts on room that a turn has made.
-    fn fill_places(self: &Arc<Self>, scheduler: &mut Scheduler<Turn>) {
+    fn fill_places(self: &Arc<Self>, scheduler: &mut Scheduler<Job>) {
         self.start_runners(scheduler);
         if scheduler.has_due_lanes() && scheduler.wanted_claim(self.admission(), Instant::now()).is_some() {
             self.subscriber.changed.notify_one();
         }
     }
 
-    fn start_turn(&self) -> Option<(Ticket, Turn)> {
+    fn start_turn(&self) -> Option<(Ticket, Job)> {
         let mut scheduler = self.scheduler.lock();
         if scheduler.stuck_since().is_some() {
             self.subscriber.changed.notify_one();
@@ -193,7 +202,7 @@ impl Worker {
     /// A runner: it runs queued turns, one after another, until the scheduler has none for it.
     async fn run_turns(self: Arc<Self>) {
         loop {
-            let Some((ticket, turn)) = self.start_turn() else { return };
+            let Some((ticket, job)) = self.start_turn() else { return };
             let (started, is_slow) = (Instant::now(), AtomicBool::new(false));
             let on_slow = || {
                 if !is_slow.swap(true, Relaxed) {
@@ -202,25 +211,39 @@ impl Worker {
                     self.fill_places(&mut scheduler);
                 }
             };
-            let finished = turn.run(&self.tools.turn, &self.subscriber, &on_slow).await;
-            let (now, unsettled_bytes) = (Instant::now(), finished.settlement.bytes());
-            let was_slow = is_slow.load(Relaxed);
-            {
+            let place = Place { tools: &self.tools.turn, subscriber: &self.subscriber, on_slow: &on_slow };
+            let ran = job.run(&place).await;
+            let (now, lanes) = (Instant::now(), ran.turns.len());
+            let finished = {
                 let mut scheduler = self.scheduler.lock();
-                let took = (now - started).saturating_sub(finished.gave_way);
-                let ending = Ending { messages: finished.messages, took, was_slow, unsettled_bytes };
+                let finished = queue_again(&mut scheduler, &place, ran.turns, now);
+                let ending = Ending {
+                    messages: ran.messages,
+                    took: (now - started).saturating_sub(ran.gave_way),
+                    was_slow: is_slow.load(Relaxed),
+                    unsettled_lanes: finished.len(),
+                    unsettled_bytes: finished.iter().map(|turn| turn.settlement.bytes()).sum(),
+                };
                 scheduler.end_turn(ticket, ending, now);
                 self.fill_places(&mut scheduler);
                 if scheduler.holds_no_messages() {
                     self.tools.caught_up.notify_one();
                 }
+                finished
+            };
+            if finished.len() < lanes && ran.messages > 0 {
+                // The worker must learn when to give these back, as in `accept`.
+                self.subscriber.changed.notify_one();
             }
-            self.hand_in(finished, unsettled_bytes);
+            for turn in finished {
+                let unsettled_bytes = turn.settlement.bytes();
+                self.hand_in(turn, unsettled_bytes);
+            }
             tokio::task::coop::consume_budget().await;
         }
     }
 
-    fn hand_in(self: &Arc<Self>, finished: FinishedTurn, unsettled_bytes: usize) {
+    fn hand_in(self: &Arc<Self>, finished: Box<FinishedTurn>, unsettled_bytes: usize) {
         let (worker, lease) = (self.clone(), finished.lease);
         self.tools.turn.submitter.finish(finished.settlement, finished.blame, move |recorded| {
             // The lease is renewed until here.
@@ -237,16 +260,52 @@ impl Worker {
         });
     }
 
-    /// For the test kit: runs a turn here and now, and waits until it is recorded. It runs as a probe, since a pause would
-    /// last by the real clock.
+    /// For the test kit: runs these turns here and now, one job at a time, and waits until each is recorded. They run as
+    /// probes, since a pause would last by the real clock.
     #[cfg(feature = "testing")]
-    pub async fn run_at_once(&self, claim: Claim) -> Vec<(Arc<crate::Message>, super::retry::HandlerFailure)> {
-        let finished = self.turn(claim, Instant::now(), true).run(&self.tools.turn, &self.subscriber, &|| {}).await;
-        let (sender, recorded) = tokio::sync::oneshot::channel();
-        self.tools.turn.submitter.finish(finished.settlement, finished.blame, |_| _ = sender.send(()));
-        let _ = recorded.await;
-        finished.failures
+    pub async fn run_at_once(&self, claims: Vec<Claim>) -> Vec<(Arc<crate::Message>, super::retry::HandlerFailure)> {
+        let (now, mut failures) = (Instant::now(), Vec::new());
+        let place = Place { tools: &self.tools.turn, subscriber: &self.subscriber, on_slow: &|| {} };
+        let mut scheduler = Scheduler::new(self.subscriber.settings.bounds, now);
+        for mut turn in claims.into_iter().map(|claim| self.turn(claim, now, true)) {
+            // One priority keeps them in the order given.
+            turn.ticket.priority = Priority::Fresh;
+            scheduler.enqueue(turn.ticket, Job::New(turn), now);
+        }
+        while let Some(job) = scheduler.take_first() {
+            for turn in queue_again(&mut scheduler, &place, job.run(&place).await.turns, now) {
+                let (sender, recorded) = tokio::sync::oneshot::channel();
+                self.tools.turn.submitter.finish(turn.settlement, turn.blame, |_| _ = sender.send(()));
+                let _ = recorded.await;
+                failures.extend(turn.failures);
+            }
+        }
+        failures
     }
+}
+
+/// Queues the turns that go on, each in a batch if it wants one. Gives those that have finished.
+fn queue_again(
+    scheduler: &mut Scheduler<Job>,
+    place: &Place,
+    turns: Vec<Left>,
+    now: Instant,
+) -> Vec<Box<FinishedTurn>> {
+    let mut finished = Vec::new();
+    for left in turns {
+        match left {
+            Left::Finished(turn) => finished.push(turn),
+            Left::ToResume(turn) => scheduler.enqueue(turn.ticket, Job::Resumed(turn), now),
+            Left::ToJoin(joining) => {
+                let has_room = |job: &Job| matches!(job, Job::Batch(batch) if batch.has_room_for(place, &joining));
+                match scheduler.join(joining.turn.ticket, has_room) {
+                    Some(Job::Batch(batch)) => batch.add(joining),
+                    _ => scheduler.enqueue(joining.turn.ticket, Job::Batch(Batch::new(joining)), now),
+                }
+            }
+        }
+    }
+    finished
 }
 
 fn threads_are_blocked() -> crate::Error {

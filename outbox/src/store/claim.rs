@@ -17,6 +17,8 @@ pub struct Capacity {
     pub lanes: usize,
     pub messages: usize,
     pub per_lane: usize,
+    /// Larger bodies are left to be read when their turn comes.
+    pub largest_body: usize,
 }
 
 /// A leased lane with all that its turn will go by. A store reads all of it in the transaction that takes the lease,
@@ -83,6 +85,15 @@ impl Claim {
             Agenda::CatchUp(messages) | Agenda::Pending { messages, .. } => messages.items.len(),
         };
         count.max(1)
+    }
+
+    pub fn messages(&self) -> impl Iterator<Item = &Stored> {
+        let (replays, messages): (&[Replay], &[Stored]) = match &self.agenda {
+            Agenda::Replay(replays) => (&replays.items, &[]),
+            Agenda::Held(_) => (&[], &[]),
+            Agenda::CatchUp(messages) | Agenda::Pending { messages, .. } => (&[], &messages.items),
+        };
+        replays.iter().filter_map(|replay| replay.message.as_ref()).chain(messages)
     }
 }
 

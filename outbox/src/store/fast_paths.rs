@@ -14,10 +14,22 @@ pub enum FastPath {
     RangeMove,
     /// Scans start past the dead index entries that an old snapshot keeps.
     Floors,
+    /// A small batch is routed in two statements.
+    ShortRoute,
+    /// Turns that only end their lanes are recorded in one statement.
+    ShortSettle,
 }
 
 impl FastPath {
-    pub const ALL: [Self; 5] = [Self::SelfLease, Self::Packs, Self::ReadAhead, Self::RangeMove, Self::Floors];
+    pub const ALL: [Self; 7] = [
+        Self::SelfLease,
+        Self::Packs,
+        Self::ReadAhead,
+        Self::RangeMove,
+        Self::Floors,
+        Self::ShortRoute,
+        Self::ShortSettle,
+    ];
 
     fn label(self) -> &'static str {
         match self {
@@ -26,6 +38,8 @@ impl FastPath {
             Self::ReadAhead => "read_ahead",
             Self::RangeMove => "range_move",
             Self::Floors => "floors",
+            Self::ShortRoute => "short_route",
+            Self::ShortSettle => "short_settle",
         }
     }
 }

@@ -112,6 +112,18 @@ impl Settlement {
         work.events.iter().map(Draft::bytes).chain(dead.map(|letter| letter.error.len())).sum()
     }
 
+    /// If it writes nothing but its lane, and keeps nothing there: the new head. [`Lane::settle`] then deletes a lane whose
+    /// tail is before that, and whose `dead_letter_epoch` is zero.
+    pub fn only_ends_its_lane(&self) -> Option<Position> {
+        let (work, release) = (self.work.as_ref()?, self.release.as_ref()?);
+        let has_letters =
+            [&work.dead, &work.dead_catching_up, &work.dead_again].iter().any(|letters| !letters.is_empty());
+        let writes_more = has_letters || !work.replayed.is_empty() || !work.events.is_empty();
+        let keeps_more =
+            release.dead_letter_epoch > 0 || release.replays_remain || work.progress.outlasts_its_messages();
+        (release.wait == Wait::ForMessages && !writes_more && !keeps_more).then_some(work.head)
+    }
+
     pub fn events(&self) -> usize {
         self.work.as_ref().map_or(0, |work| work.events.len())
     }

@@ -166,7 +166,7 @@ pub trait Leasing: Send + Sync {
     async fn load(&self, lane: LaneNumber, first: &Stored, last: Position) -> Result<Vec<Stored>, Error>;
     /// Answers for each lease. It has a connection that nothing else can use up.
     async fn renew(&self, leases: &[Renewal]) -> Result<Vec<Renewed>, Error>;
-    /// Writes all of the settlements or none, and answers for each.
+    /// Answers for each settlement, and writes each whole or not at all. After an error, any may be given again.
     async fn settle(&self, settlements: &[&Settlement]) -> Result<Vec<Recorded>, Error>;
 }
 
@@ -195,18 +195,24 @@ pub enum Recorded {
     Later,
 }
 
-/// Transactions for handlers. One locks its mark, and whatever the handler locks, but never a lane.
+/// Transactions for handlers. One locks its marks, and whatever the handler locks, but never a lane.
 #[async_trait]
 pub trait Transactions: Send + Sync {
-    /// Begins a handler's transaction. Gives `None` if the mark shows that it has committed before.
-    async fn begin(&self, mark: Mark) -> Result<Option<Box<dyn HandlerTransaction>>, Error>;
+    /// Begins a handler's transaction by writing these marks, which are one subscriber's, in the order of their positions.
+    async fn begin(&self, marks: &[Mark]) -> Result<Begun, Error>;
+}
+
+pub enum Begun {
+    Open(Box<dyn HandlerTransaction>),
+    /// The handler has committed these of the messages before, so nothing was begun.
+    Marked(BTreeSet<Position>),
 }
 
 /// Dropping it closes its connection, on which a statement may still be running.
 #[async_trait]
 pub trait HandlerTransaction: Send {
     fn as_any(&mut self) -> &mut (dyn Any + Send);
-    /// Enqueues the handler's events and commits, if the mark and the lease are still there.
+    /// Enqueues the handler's events and commits, if the marks and the leases are still there.
     async fn commit(self: Box<Self>, events: Vec<Draft>) -> Result<(), Error>;
     async fn rollback(self: Box<Self>);
 }

@@ -13,7 +13,7 @@ pub struct Stored {
     pub location: Location,
     /// When it was enqueued or fell due.
     pub ready_at: DbTime,
-    /// Bytes of payload and headers. It may be an overestimate.
+    /// Bytes of payload and headers. It may be an overestimate while they have not been read.
     pub size: usize,
     pub body: Body,
 }
@@ -55,6 +55,7 @@ impl From<Columns> for Stored {
             None if columns.payload.is_none() => Body::Deferred,
             None => Body::Loaded,
         };
+        let read = columns.payload.as_ref().map(|payload| payload.len() + columns.headers.as_ref().map_or(0, Vec::len));
         let message = Message {
             id: columns.id,
             name: columns.name,
@@ -68,7 +69,7 @@ impl From<Columns> for Stored {
             created_at: columns.created_at.into(),
         };
         let Columns { location, ready_at, size, .. } = columns;
-        let mut stored = Self { message: Arc::new(message), location, ready_at, size, body };
+        let mut stored = Self { message: Arc::new(message), location, ready_at, size: read.unwrap_or(size), body };
         stored.place(location);
         stored
     }

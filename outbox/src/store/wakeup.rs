@@ -4,13 +4,26 @@ use tokio::sync::Notify;
 #[derive(Debug, Default)]
 pub struct Wakeup {
     pub(crate) route_now: Notify,
+    pub(crate) route_once: Notify,
+    pub(crate) poll_now: Notify,
     pub(crate) poll_soon: Notify,
+    pub(crate) poll_later: Notify,
 }
 
 impl Wakeup {
-    /// Messages have been committed, or are about to be and will then be announced again.
+    /// Messages have been committed, or are about to be, and more may follow with no further notice.
     pub fn route_now(&self) {
         self.route_now.notify_one();
+    }
+
+    /// A message has been committed, and the next will be announced too.
+    pub fn route_once(&self) {
+        self.route_once.notify_one();
+    }
+
+    /// Something is due, and more may follow with no further notice.
+    pub fn poll_now(&self) {
+        self.poll_now.notify_one();
     }
 
     /// Something may be due shortly, with no further notice.
@@ -18,11 +31,18 @@ impl Wakeup {
         self.poll_soon.notify_one();
     }
 
-    /// Waits for a signal of either kind, and uses it up.
+    /// There is work that another relay should be doing.
+    pub fn poll_later(&self) {
+        self.poll_later.notify_one();
+    }
+
+    /// Waits for a signal that is answered without delay, and uses it up.
     #[cfg(feature = "testing")]
     pub async fn signalled(&self) {
         tokio::select! {
             () = self.route_now.notified() => {}
+            () = self.route_once.notified() => {}
+            () = self.poll_now.notified() => {}
             () = self.poll_soon.notified() => {}
         }
     }

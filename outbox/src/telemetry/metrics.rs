@@ -6,6 +6,7 @@ use metrics::{
     Counter, Histogram, Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 
+use super::CallStyle;
 use crate::{
     FailureKind,
     status::{Status, SubscriberStatus},
@@ -26,6 +27,8 @@ pub fn describe() {
     describe_histogram!("outbox_delivery_latency_seconds", Unit::Seconds, "From enqueue, or falling due, to done");
     describe_histogram!("outbox_handler_duration_seconds", Unit::Seconds, "One attempt by a handler");
     describe_histogram!("outbox_publish_duration_seconds", Unit::Seconds, "One attempt by a publisher");
+    describe_histogram!("outbox_batch_size", Unit::Count, "Messages in one call of a handler that takes a slice");
+    describe_counter!("outbox_batch_splits_total", "Batches that failed, and were tried again in parts");
     describe_counter!("outbox_attempts_total", "Attempts, by outcome");
     describe_counter!("outbox_retries_total", "Retries scheduled");
     describe_counter!("outbox_dead_lettered_total", "Messages given up on");
@@ -39,6 +42,7 @@ pub struct SubscriberMetrics {
     pub latency: Histogram,
     pub retries: Counter,
     pub dead_lettered: Counter,
+    pub batch_splits: Counter,
 }
 
 impl SubscriberMetrics {
@@ -50,6 +54,7 @@ impl SubscriberMetrics {
             latency: histogram!("outbox_delivery_latency_seconds", &labels),
             retries: counter!("outbox_retries_total", &labels),
             dead_lettered: counter!("outbox_dead_lettered_total", &labels),
+            batch_splits: counter!("outbox_batch_splits_total", &labels),
         }
     }
 }
@@ -57,32 +62,42 @@ impl SubscriberMetrics {
 pub struct HandlerMetrics {
     duration: Histogram,
     outcomes: [Counter; 5],
+    batch_size: Option<Histogram>,
 }
 
 impl HandlerMetrics {
-    pub fn new(subscriber: &str, handler: &str, publishes: bool) -> Self {
+    pub fn new(subscriber: &str, handler: &str, style: CallStyle) -> Self {
         let [subscriber, handler] = [("subscriber", subscriber.to_owned()), ("handler", handler.to_owned())];
         Self {
             outcomes: ["success", "error", "permanent", "retry_after", "unavailable"].map(|outcome| {
                 counter!("outbox_attempts_total", &[subscriber.clone(), handler.clone(), ("outcome", outcome.into())])
             }),
-            duration: match publishes {
-                true => histogram!("outbox_publish_duration_seconds", &[subscriber]),
-                false => histogram!("outbox_handler_duration_seconds", &[subscriber, handler]),
+            batch_size: (style == CallStyle::Batch)
+                .then(|| histogram!("outbox_batch_size", &[subscriber.clone(), handler.clone()])),
+            duration: match style {
+                CallStyle::Publish => histogram!("outbox_publish_duration_seconds", &[subscriber]),
+                CallStyle::Single | CallStyle::Batch => {
+                    histogram!("outbox_handler_duration_seconds", &[subscriber, handler])
+                }
             },
         }
     }
 
-    pub fn record(&self, took: Duration, failure: Option<FailureKind>) {
+    /// Records a call that was given `messages`. Its outcome has how many of them it finished.
+    pub fn record(&self, took: Duration, messages: usize, outcome: Result<usize, FailureKind>) {
         let [success, error, permanent, retry_after, unavailable] = &self.outcomes;
-        let outcome = match failure {
-            None => success,
-            Some(FailureKind::Retry) => error,
-            Some(FailureKind::Permanent | FailureKind::Skip) => permanent,
-            Some(FailureKind::RetryAfter(_)) => retry_after,
-            Some(FailureKind::Unavailable) => unavailable,
+        let failed = if self.batch_size.is_some() { messages } else { 1 };
+        // An error in a batch is an attempt of the message at fault, once that is alone.
+        let charged = usize::from(failed == 1);
+        let (counter, attempts) = match outcome {
+            Ok(finished) => (success, finished),
+            Err(FailureKind::Retry) => (error, charged),
+            Err(FailureKind::Permanent | FailureKind::Skip) => (permanent, charged),
+            Err(FailureKind::RetryAfter(_)) => (retry_after, failed),
+            Err(FailureKind::Unavailable) => (unavailable, failed),
         };
-        outcome.increment(1);
+        counter.increment(attempts as u64);
+        self.batch_size.iter().for_each(|size| size.record(messages as f64));
         self.duration.record(took);
     }
 }

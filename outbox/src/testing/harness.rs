@@ -13,6 +13,8 @@ use crate::{
 };
 
 const BATCH: usize = 4096;
+/// A message with a larger body would not share a batch.
+const LARGEST_BODY: usize = 1 << 20;
 /// Nothing renews the leases.
 const LEASE: Duration = Duration::from_secs(24 * 3600);
 /// Handlers that still have work after this many rounds are taken to be feeding each other.
@@ -20,7 +22,7 @@ const MOST_ROUNDS: usize = 1000;
 
 /// A relay with no background task. See the [module](super).
 ///
-/// It routes, claims, runs and settles as a relay does, one lane at a time. It runs no consumer, waits for no rate
+/// It routes, claims, runs and settles as a relay does, one lane or one batch at a time. It runs no consumer, waits for no rate
 /// limit and prunes nothing.
 pub struct Harness {
     session: Session,
@@ -158,8 +160,10 @@ impl Harness {
 
     /// Gives each due lane a turn, and tells whether there were any.
     async fn work(&self, worker: &Worker, failures: &mut Vec<Failed>) -> Result<bool, Error> {
-        let (subscriber, capacity) =
-            (&worker.subscriber.name, Capacity { lanes: BATCH, messages: BATCH, per_lane: BATCH });
+        let (subscriber, capacity) = (
+            &worker.subscriber.name,
+            Capacity { lanes: BATCH, messages: BATCH, per_lane: BATCH, largest_body: LARGEST_BODY },
+        );
         let mut claims = Vec::new();
         for priority in Priority::ALL {
             claims.extend(self.session.leasing.claim(subscriber, priority, &capacity).await?);
@@ -167,22 +171,20 @@ impl Harness {
         claims.sort_by_key(|claim| claim.lane.head);
         let had_work = !claims.is_empty();
         let settler = &mut self.engine.lock().await.settler;
-        for claim in claims {
-            let failed = tokio::select! {
-                failed = worker.run_at_once(claim) => failed,
-                () = settler.run() => Vec::new(),
-            };
-            failures.extend(failed.into_iter().filter_map(|(message, failure)| {
-                Some(Failed {
-                    subscriber: subscriber.to_string(),
-                    handler: failure.handler,
-                    event: message.name.clone(),
-                    id: message.id,
-                    kind: failure.kind?,
-                    error: failure.error,
-                })
-            }));
-        }
+        let failed = tokio::select! {
+            failed = worker.run_at_once(claims) => failed,
+            () = settler.run() => Vec::new(),
+        };
+        failures.extend(failed.into_iter().filter_map(|(message, failure)| {
+            Some(Failed {
+                subscriber: subscriber.to_string(),
+                handler: failure.handler,
+                event: message.name.clone(),
+                id: message.id,
+                kind: failure.kind?,
+                error: failure.error,
+            })
+        }));
         Ok(had_work)
     }
 }

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Fewer lanes than this cost less as rows than as a pack, which takes more round trips.
-const WORTH_PACKING: usize = 48;
+pub const WORTH_PACKING: usize = 96;
 
 #[derive(Default)]
 pub struct Extended {
@@ -28,13 +28,45 @@ pub struct Extended {
     pub claims: Vec<Claim>,
     /// Subscribers that got work which is not in `claims`.
     pub unclaimed: BTreeSet<Arc<str>>,
+    /// Whether the router had no room for some lane, or does not run its subscriber.
+    pub leaves_lanes_to_others: bool,
+}
+
+impl Extended {
+    /// Adds the lanes that were written as rows. Those that were new have the lease that was asked for.
+    pub fn with_rows(
+        mut self,
+        extensions: Vec<Extension>,
+        holders: Vec<Holder>,
+        roster: &Arc<Roster>,
+        token: Token,
+        lease_ends: DbTime,
+    ) -> Self {
+        let ours = holders.into_iter().filter(|row| row.token == Some(token));
+        let leased: HashSet<_> = ours.map(Holder::into_id).collect();
+        for extension in extensions {
+            self.leaves_lanes_to_others |= extension.lease.is_none();
+            if leased.contains(&extension.id) {
+                self.claims.extend(claim(extension, roster, token, lease_ends));
+            } else {
+                self.unclaimed.insert(extension.id.subscriber);
+            }
+        }
+        self
+    }
 }
 
 row! {
-    struct Holder {
+    pub struct Holder {
         number: LaneNumber = "t.lane",
         subscriber: Arc<str> = "t.subscriber",
         token: Option<Token> = "t.token",
+    }
+}
+
+impl Holder {
+    pub fn into_id(self) -> LaneId {
+        LaneId { number: self.number, subscriber: self.subscriber }
     }
 }
 
@@ -66,15 +98,8 @@ pub async fn extend(
     }
     pack_writes.extend(writes(state));
     let token = Token::ordinary();
-    let leased = write_rows(conn, pack_writes, &extensions, state.now, token, lease_ends).await?;
-    for extension in extensions {
-        if leased.contains(&extension.id) {
-            extended.claims.extend(claim(extension, roster, token, lease_ends));
-        } else {
-            extended.unclaimed.insert(extension.id.subscriber);
-        }
-    }
-    Ok(extended)
+    let holders = write_rows(conn, pack_writes, &extensions, state.now, token, lease_ends).await?;
+    Ok(extended.with_rows(extensions, holders, roster, token, lease_ends))
 }
 
 /// The subscribers for which the router leases enough lanes, and how many.
@@ -110,15 +135,8 @@ async fn make_room(
     Ok(extensions.extract_if(.., |one| fits(one) && !existing.contains_key(&one.id)).collect())
 }
 
-/// Runs `writes` too. Gives the lanes that were new, and so got the lease that was asked for.
-async fn write_rows(
-    conn: &mut Conn,
-    mut writes: Vec<Query>,
-    extensions: &[Extension],
-    now: DbTime,
-    token: Token,
-    lease_ends: DbTime,
-) -> Result<HashSet<LaneId>> {
+/// Writes the lanes as rows, where the `condition` on the batch holds. The caller defines `@returning`.
+pub fn upsert(extensions: &[Extension], now: DbTime, token: Token, lease_ends: DbTime, condition: &str) -> Query {
     // MySQL assigns from left to right, so `pending` comes last.
     const EXTEND: &str = "@on_conflict(lane, subscriber)
         head = CASE WHEN @lanes.pending = 0 AND @lanes.token IS NULL THEN @incoming(head) ELSE @lanes.head END,
@@ -130,9 +148,20 @@ async fn write_rows(
         .int("pending", extensions.iter().map(Extension::count))
         .int("due_at", extensions.iter().map(|one| Due::Fresh(if one.lease.is_some() { lease_ends } else { now })))
         .int("token", extensions.iter().map(|one| one.lease.as_ref().map(|_| token)));
-    let upsert = Query::upsert("extend lanes", "@lanes", batch, EXTEND)
-        .bind(Due::Parked(WakeEpoch::default()))
-        .bind(Due::Fresh(now));
+    let query = Query::upsert("extend lanes", "@lanes", batch, &format!("{condition} {EXTEND}"));
+    query.bind(Due::Parked(WakeEpoch::default())).bind(Due::Fresh(now))
+}
+
+/// Runs `writes` too. Gives the holders of at least those lanes for which a lease was asked.
+async fn write_rows(
+    conn: &mut Conn,
+    mut writes: Vec<Query>,
+    extensions: &[Extension],
+    now: DbTime,
+    token: Token,
+    lease_ends: DbTime,
+) -> Result<Vec<Holder>> {
+    let upsert = upsert(extensions, now, token, lease_ends, "");
     let asked: Vec<_> = extensions.iter().filter(|one| one.lease.is_some()).map(|one| &one.id).collect();
     let holders = if conn.db.can().has_returning && !asked.is_empty() {
         // `RETURNING` knows the table by its own name.
@@ -141,9 +170,7 @@ async fn write_rows(
         writes.push(upsert.define("returning", ""));
         rows::lookup(&asked, Lock::None)
     };
-    let ours =
-        conn.write_and_fetch::<Holder>(writes, holders).await?.into_iter().filter(|row| row.token == Some(token));
-    Ok(ours.map(|row| LaneId { number: row.number, subscriber: row.subscriber }).collect())
+    conn.write_and_fetch(writes, holders).await
 }
 
 fn claim(extension: Extension, roster: &Arc<Roster>, token: Token, lease_ends: DbTime) -> Option<Claim> {

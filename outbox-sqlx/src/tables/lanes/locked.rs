@@ -1,13 +1,14 @@
 //! Reading, locking and changing lanes, in whichever form they are stored.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
-use outbox::store::{DbTime, Due, Lane, LaneId, Priority, Token, WakeEpoch};
+use outbox::store::{DbTime, Due, Lane, LaneId, Position, Priority, Token, WakeEpoch};
 
 use super::{
+    extend::Holder,
     packs::{self, Packs},
     rows::{self, Lock},
 };
@@ -132,4 +133,22 @@ pub async fn lock_due(
             .extend(rows::fetch(conn, due("due_at >= $2 AND due_at < $3", first, current, limit - lanes.len())).await?);
     }
     Ok(lanes)
+}
+
+/// Deletes, in one statement, those of these lanes that have a row of their own, still have the lease, and have nothing from
+/// the position on. It is for a tuned connection, which only PostgreSQL gives.
+pub async fn delete_finished(conn: &mut Conn, mut lanes: Vec<(&LaneId, Token, Position)>) -> Result<HashSet<LaneId>> {
+    lanes.sort_by_key(|(id, ..)| *id);
+    let batch = rows::keys(lanes.iter().map(|(id, ..)| *id))
+        .int("token", lanes.iter().map(|(_, token, _)| *token))
+        .int("head", lanes.iter().map(|(.., head)| *head));
+    // A row that changes while this waits for its lock has a new address that the delete cannot see, and so stays.
+    let query = Query::new(
+        "delete finished lanes",
+        "DELETE FROM @lanes t WHERE ctid = ANY(ARRAY(SELECT t.ctid FROM @batch, LATERAL (SELECT ctid FROM @lanes t
+             WHERE @on_key AND t.token = b.token AND t.tail < b.head AND t.letters = 0 OFFSET 0 FOR UPDATE) t))
+         RETURNING @columns",
+    );
+    let deleted = conn.fetch::<Holder>(query.define("on_key", rows::ON_KEY).batch(batch)).await?;
+    Ok(deleted.into_iter().map(Holder::into_id).collect())
 }

@@ -17,8 +17,8 @@ mod packs;
 mod queries;
 mod rows;
 
-pub use extend::{Extended, extend};
-pub use locked::{Change, Locked, find, lock_due};
+pub use extend::{Extended, Holder, WORTH_PACKING, extend, upsert};
+pub use locked::{Change, Locked, delete_finished, find, lock_due};
 pub use queries::{
     age, delete_page, first_due, has_pending_before, is_not_needed, lease_holder, note_after_restore, stalled,
     subscribers, totals,

@@ -19,7 +19,7 @@ fn call(deadline: Option<Instant>) -> Option<RunningCall> {
 async fn a_lease_that_cannot_be_renewed_ends_a_tenth_early() {
     let ((lease, store, health), began) = (renewing(), Instant::now());
     *store.renewed.lock() = None;
-    lease.ended().await;
+    Lease::first_to_end([&*lease].into_iter()).await;
     assert_eq!((began.elapsed(), lease.is_valid(), health.health(None).is_ready()), (LEASE.mul_f64(0.9), false, false));
 }
 
@@ -48,6 +48,6 @@ async fn a_call_is_shown_and_its_lease_is_let_go_once_it_is_past_its_timeout() {
     lease.set_call(call(Some(Instant::now() + LEASE * 2)));
     sleep(LEASE * 2).await;
     assert_eq!((shown(), lease.is_valid(), health.health(None).is_ready()), (Some(LaneState::Slow), true, true));
-    lease.ended().await;
+    Lease::first_to_end([&*lease].into_iter()).await;
     assert!(health.health(None).to_string().contains("s/h is past its timeout"));
 }

@@ -1,14 +1,14 @@
 use super::*;
 
-const BOUNDS: Bounds = Bounds { concurrency: 4, max_slow: 16, batch_size: 100 };
+const BOUNDS: Bounds = Bounds { concurrency: 4, max_slow: 16, batch_size: 100, largest_batch: 1 };
 const MS: Duration = Duration::from_millis(1);
 
 fn ticket(priority: Priority) -> Ticket {
-    Ticket { priority, size: 1, is_probe: false }
+    Ticket { priority, size: 1, bytes: 0, lanes: 1, is_probe: false }
 }
 
 fn ending(took: Duration) -> Ending {
-    Ending { messages: 1, took, was_slow: false, unsettled_bytes: 0 }
+    Ending { messages: 1, took, was_slow: false, unsettled_lanes: 1, unsettled_bytes: 0 }
 }
 
 fn with_queued(bounds: Bounds, fresh: usize, retries: usize, now: Instant) -> Scheduler<()> {
@@ -33,7 +33,7 @@ fn paced(took: Duration, now: Instant) -> Scheduler<()> {
 }
 
 fn capacity(lanes: usize, messages: usize, per_lane: usize) -> Option<Capacity> {
-    Some(Capacity { lanes, messages, per_lane })
+    Some(Capacity { lanes, messages, per_lane, largest_body: SMALL_BODY })
 }
 
 #[test]
@@ -260,8 +260,12 @@ fn a_turn_that_has_not_started_in_time_is_given_back() {
 fn the_invariants_hold_under_random_events() {
     for seed in 0..200 {
         let (mut random, mut now) = (fastrand::Rng::with_seed(seed), Instant::now());
-        let bounds =
-            Bounds { concurrency: random.usize(1..6), max_slow: random.usize(..12), batch_size: random.usize(1..50) };
+        let bounds = Bounds {
+            concurrency: random.usize(1..6),
+            max_slow: random.usize(..12),
+            batch_size: random.usize(1..50),
+            ..BOUNDS
+        };
         let mut scheduler = Scheduler::new(bounds, now);
         let (mut running, mut unsettled, mut asking, mut queued) = (Vec::<(Ticket, bool)>::new(), Vec::new(), 0, 0);
         for step in 0..2000 {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::*;
 use crate::{
     FailureKind::{self, Permanent, Retry, Skip},
-    store::{Due, Location, Page, Priority, Replay, Roster, Settled, StoredNumber, fixtures::*},
+    store::{Due, Location, Page, Priority, Replay, Roster, Settled, Settlement, StoredNumber, fixtures::*},
 };
 
 const RETRY: RetryPolicy =
@@ -89,10 +89,10 @@ impl World {
         })
     }
 
-    fn assignment(&self) -> Assignment<()> {
+    fn assignment(&self) -> Arc<Assignment<()>> {
         let resolve =
             |binding: &_| self.roster.topology.resolve(&self.roster.members[0].manifest, "s", binding).map(drop);
-        Assignment::with_handlers(Arc::new(self.roster.clone()), "s", true, resolve)
+        Arc::new(Assignment::with_handlers(Arc::new(self.roster.clone()), "s", true, resolve))
     }
 
     fn settle(&mut self, settlement: &Settlement) {
@@ -113,12 +113,26 @@ impl World {
     /// One turn of at most this many messages. `fails` decides each call.
     fn turn(&mut self, most: usize, fails: &mut dyn FnMut(&str, i64) -> Option<FailureKind>) {
         let (Some(claim), assignment) = (self.claim(), self.assignment()) else { return };
-        let mut walk = Walk::new(claim, &assignment, RETRY);
+        let mut walk = Walk::new(claim, assignment, RETRY);
         walk.dead_letter_missing_messages();
-        let mut end = End::YIELD;
+        let (mut end, mut foreseen) = (End::YIELD, VecDeque::new());
         for _ in 0..most {
-            let Ok(delivery) = walk.next().map_err(|ended| end = ended) else { break };
+            let Ok(delivery) = walk.next().map_err(|ended| end = ended) else {
+                assert_eq!(foreseen, [], "a batch would have run past the walk's end");
+                break;
+            };
             let (position, mut failures) = (delivery.stored.position(), Vec::new());
+            // A batch relies on the walk's going where `followers` said that it would.
+            if let Some((at, handler)) = foreseen.pop_front() {
+                assert_eq!(
+                    (position, Vec::from_iter(delivery.tasks.iter().map(|task| task.name().to_owned()))),
+                    (at, vec![handler])
+                );
+            } else {
+                foreseen.extend(
+                    walk.followers(&delivery).map(|(stored, task)| (stored.position(), task.name().to_owned())),
+                );
+            }
             for task in &delivery.tasks {
                 let is_here = matches!(task.runner(position), Runner::Here(()));
                 match if is_here { fails(task.name(), position.encode()) } else { Some(Skip) } {
@@ -128,6 +142,9 @@ impl World {
                     }
                     kind => failures.push(HandlerFailure { handler: task.name().into(), kind, error: "no".into() }),
                 }
+            }
+            if !failures.is_empty() {
+                foreseen.clear();
             }
             if let Verdict::Wait { delay, stall } = walk.conclude(&delivery, failures) {
                 end = End { wait: Wait::For(delay), stall: Some(Box::new(stall)) };
@@ -219,7 +236,7 @@ fn an_unknown_version_or_a_barrier_blocks_the_lane_at_no_cost() {
     let (mut claim, assignment) = (world.claim().unwrap(), world.assignment());
     let Agenda::Pending { barrier, .. } = &mut claim.agenda else { panic!() };
     *barrier = Some(at(1));
-    let end = Walk::new(claim, &assignment, RETRY).next().err().unwrap();
+    let end = Walk::new(claim, assignment, RETRY).next().err().unwrap();
     assert_eq!((end.wait, end.stall.unwrap().position), (Wait::For(RETRY.backoff), at(1)));
     world.turn(9, &mut never);
     world.turn(9, &mut never);
@@ -259,15 +276,29 @@ fn a_publisher_whose_filter_narrows_publishes_what_it_was_owed() {
 }
 
 #[test]
+fn a_batch_takes_a_keys_messages_up_to_one_that_another_handler_needs() {
+    let followers = |handlers: &[&str], names: &[&str]| {
+        let mut world = World::new(handlers);
+        world.route(names);
+        let mut walk = Walk::new(world.claim().unwrap(), world.assignment(), RETRY);
+        let front = walk.next().ok().unwrap();
+        Vec::from_iter(walk.followers(&front).map(|(stored, _)| stored.position().encode()))
+    };
+    assert_eq!(followers(&["s/a:e.v1"], &["e.v1", "g.v1", "e.v1", "e.v1"]), [3, 4]);
+    assert_eq!(followers(&["s/a:e.v1", "s/b:f.v1", "s/c:f.v1"], &["e.v1", "e.v1", "f.v1", "e.v1"]), [2]);
+    assert_eq!(followers(&["s/a:e.v1", "s/b:e.v1"], &["e.v1", "e.v1"]), [0; 0]);
+}
+
+#[test]
 fn a_checkpoint_that_is_put_back_is_written_once() {
     let mut world = World::new(&["s/a:e.v1"]);
     world.route(&["e.v1"; 2]);
     let (claim, assignment) = (world.claim().unwrap(), world.assignment());
-    let mut walk = Walk::new(claim, &assignment, RETRY);
+    let mut walk = Walk::new(claim, assignment, RETRY);
     assert_eq!([1, 4].map(|bytes| walk.bodies_to_load(bytes)), [(at(1), 2), (at(2), 4)]);
     let delivery = walk.next().ok().unwrap();
     let draft = crate::Incoming::new("peer", "1", "f.v1", "{}").draft(9).unwrap();
-    walk.handler_succeeded(delivery.tasks[0], vec![draft]);
+    walk.handler_succeeded(&delivery.tasks[0], vec![draft]);
     walk.conclude(&delivery, Vec::new());
     let checkpoint = walk.checkpoint();
     assert_eq!((walk.unwritten_events(), walk.passed), (0, 1));

@@ -1,0 +1,62 @@
+//! The events that a handler returns: their checks, and the headers that they inherit.
+
+use crate::{Context, Events, Failure, Headers, ResultExt, store::Draft};
+
+/// These describe a received event, and would be wrong on another. The last three are CloudEvents' attributes.
+const NOT_INHERITED: [&str; 4] = [crate::incoming::ORIGINAL_ID, "dataref", "dataschema", "subject"];
+
+#[derive(Debug, Clone, Copy)]
+pub struct Returning {
+    pub max_payload: usize,
+    pub max_causation_depth: u32,
+}
+
+impl Returning {
+    /// `causes` are the messages of the call that returned them.
+    pub fn drafts(self, causes: &[Context], events: Events) -> Result<Vec<Draft>, Failure> {
+        if events.is_empty() {
+            return Ok(Vec::new());
+        }
+        let inherited = inherited(causes);
+        let depth = causes.iter().map(|cause| causation_depth(cause.headers())).max().unwrap_or(0).saturating_add(1);
+        let mut drafts = events.into_drafts(&Headers::new(), self.max_payload).permanent()?;
+        for draft in &mut drafts {
+            // This comes after the check, since a producer in another language may store what `enqueue` would refuse.
+            draft.headers.inherit(&inherited);
+            // A timer that sets itself again is a loop on purpose.
+            if draft.delay.is_some() {
+                continue;
+            }
+            if depth > self.max_causation_depth {
+                return Err(Failure::permanent(format!(
+                    "returning {} would make a chain of more than {} events, each caused by the one before: look for \
+                     handlers that feed each other, or raise `max_causation_depth`",
+                    draft.name, self.max_causation_depth
+                )));
+            }
+            if depth > causation_depth(&inherited) {
+                draft.headers.insert(Headers::CAUSATION_DEPTH, depth.to_string());
+            }
+        }
+        Ok(drafts)
+    }
+}
+
+/// Nothing says which message of a batch caused an event. So it gets the headers that all of them have, and names no cause.
+fn inherited(causes: &[Context]) -> Headers {
+    let Some(first) = causes.first() else { return Headers::new() };
+    let passes_on = |cause: &Context, name: &str, value: &str| {
+        let is_its_own = [Headers::CAUSATION_ID, Headers::CAUSATION_DEPTH].contains(&name)
+            || (cause.message().source().is_some() && NOT_INHERITED.contains(&name));
+        !is_its_own && cause.headers().get(name) == Some(value)
+    };
+    let shared =
+        first.headers().iter().filter(|(name, value)| causes.iter().all(|cause| passes_on(cause, name, value)));
+    let shared = Headers::from_iter(shared);
+    if causes.len() == 1 { shared.with(Headers::CAUSATION_ID, first.message_id()) } else { shared }
+}
+
+fn causation_depth(headers: &Headers) -> u32 {
+    let stated = headers.get(Headers::CAUSATION_DEPTH).and_then(|depth| depth.trim().parse().ok());
+    stated.unwrap_or(headers.get(Headers::CAUSATION_ID).is_some().into())
+}

@@ -1,0 +1,109 @@
+//! Looking along a walk's queue without moving: what a message is owed to, and what can go in one call with the first.
+
+use std::sync::Arc;
+
+use super::{Delivery, Purpose, Walk};
+use crate::{
+    runtime::assignment::{Owed, Runner, Task},
+    store::{Body, Position, Progress, Stored, fitting},
+};
+
+pub(super) enum Found<H> {
+    /// The message only shares the lane's key.
+    NotOwed,
+    /// Why the walk cannot pass it.
+    Obstacle(String),
+    Delivery(Delivery<H>),
+}
+
+impl<H> Walk<H> {
+    /// What the walk would find at this message of its queue.
+    pub(super) fn look_at(&self, index: usize, stored: &Stored) -> Found<H> {
+        let position = stored.position();
+        let mut tasks = match self.assignment.owed(&stored.message, position) {
+            Owed::Tasks(tasks) => tasks,
+            Owed::Nothing => return Found::NotOwed,
+            // The head has passed it, so it was not owed in any version.
+            Owed::UnknownVersion if matches!(self.purpose, Purpose::CatchUp) => Vec::new(),
+            Owed::UnknownVersion => {
+                let name = stored.message.name();
+                return Found::Obstacle(format!(
+                    "it takes other versions of {name}: add a handler or an upcast, or `ignore` it"
+                ));
+            }
+        };
+        if matches!(self.purpose, Purpose::Pending { barrier: Some(barrier) } if position >= barrier) {
+            return Found::Obstacle("a moved handler has earlier messages of this key to finish".into());
+        }
+        let passed_over = tasks.extract_if(.., |task| !self.must_run(task, position)).collect();
+        if let Some(progress) = self.progress_at(index, position) {
+            tasks.retain(|task| !progress.has_ended(task.name()));
+        }
+        Found::Delivery(Delivery { stored: stored.clone(), tasks, passed_over })
+    }
+
+    fn must_run(&self, task: &Task<H>, position: Position) -> bool {
+        let runner = task.runner(position);
+        let aside = self.work.progress.set_aside.iter().find(|aside| task.binding().is_covered_by(aside));
+        match self.purpose {
+            _ if matches!(runner, Runner::Forgiven) => false,
+            Purpose::Pending { .. } => aside.is_none() && !matches!(runner, Runner::Absent),
+            Purpose::CatchUp => aside.is_some_and(|aside| aside.from <= position && self.has_returned(aside)),
+            Purpose::Replay(_) => true,
+        }
+    }
+
+    /// The progress of a message of the queue, if it has any.
+    fn progress_at(&self, index: usize, position: Position) -> Option<&Progress> {
+        let lane_progress = &self.work.progress;
+        match &self.purpose {
+            Purpose::Pending { .. } => (index == 0).then_some(&lane_progress.head),
+            Purpose::Replay(letters) => letters.get(index).map(|letter| &letter.progress),
+            Purpose::CatchUp => {
+                let started = lane_progress.catching_up.as_ref();
+                started.filter(|started| started.position == position).map(|started| &started.progress)
+            }
+        }
+    }
+
+    /// The deliveries that [`next`](Self::next) will give after `front`, for as long as each succeeds and has one handler
+    /// left to run. A key's message is finished before its next is started, so only these can share a call with `front`.
+    pub fn followers(&self, front: &Delivery<H>) -> impl Iterator<Item = (Stored, Arc<Task<H>>)> {
+        // Concluding such a message changes what the later ones are owed to.
+        let is_simple = |index, delivery: &Delivery<H>| {
+            let position = delivery.stored.position();
+            let has_history = |progress: &Progress| !progress.failed.is_empty() || !progress.started_by.is_empty();
+            !self.progress_at(index, position).is_some_and(has_history)
+                && !delivery.passed_over.iter().any(|task| self.is_newly_absent(task, position))
+        };
+        let count = if front.tasks.len() == 1 && is_simple(0, front) { usize::MAX } else { 0 };
+        let found = self.queue.iter().enumerate().skip(1).take(count).map_while(move |(index, stored)| {
+            match self.look_at(index, stored) {
+                Found::NotOwed => Some(None),
+                Found::Delivery(mut delivery) if delivery.tasks.len() <= 1 && is_simple(index, &delivery) => {
+                    Some(delivery.tasks.pop().map(|task| (delivery.stored, task)))
+                }
+                Found::Delivery(_) | Found::Obstacle(_) => None,
+            }
+        });
+        found.flatten().take_while(|(stored, _)| stored.body == Body::Loaded)
+    }
+
+    /// The last position of the queued messages whose bodies fit in `most_bytes`, and how many bytes they have.
+    pub fn bodies_to_load(&self, most_bytes: usize) -> (Position, usize) {
+        // Replayed messages need not be neighbours, and the ones between them would be read too.
+        let most_messages = if matches!(self.purpose, Purpose::Replay(_)) { 1 } else { usize::MAX };
+        let count = fitting(self.queue.iter().take(most_messages).map(|stored| stored.size), most_bytes);
+        let chosen = || self.queue.iter().take(count);
+        (chosen().map(Stored::position).max().unwrap_or_default(), chosen().map(|stored| stored.size).sum())
+    }
+
+    /// Puts messages that were read again, with their bodies, in the places of those that had none.
+    pub fn fill_in(&mut self, loaded: Vec<Stored>) {
+        for (queued, loaded) in self.queue.iter_mut().zip(loaded) {
+            if (queued.location, queued.message.id) == (loaded.location, loaded.message.id) {
+                *queued = loaded;
+            }
+        }
+    }
+}
