@@ -79,6 +79,7 @@ pub async fn run(rig: &impl Rig) {
     suite.messages_arrive_whole().await;
     suite.keys_keep_their_order_side_by_side().await;
     suite.only_the_unacceptable_fail().await;
+    suite.a_batch_is_stored_in_order_and_without_a_gap().await;
     suite.an_outage_is_reported_and_ends(Condition::Down).await;
     suite.an_outage_is_reported_and_ends(Condition::Silent).await;
 }
@@ -181,14 +182,51 @@ impl<R: Rig, P: Publisher> Suite<'_, R, P> {
         }
     }
 
+    /// Sends them as the relay does, and gives how many were accepted before the first failure.
+    async fn publish_in_batches(&self, messages: &[Message]) -> (usize, Option<Failure>) {
+        let (messages, mut accepted) = (Vec::from_iter(messages), 0);
+        while accepted < messages.len() {
+            let rest = &messages[accepted..];
+            match timeout(PATIENCE, self.publisher.publish_batch(rest)).await.expect("a send must have a time limit") {
+                Ok(count) if (1..=rest.len()).contains(&count) => accepted += count,
+                Ok(count) => panic!("`publish_batch` must accept from 1 to {} messages, not {count}", rest.len()),
+                Err(failure) => return (accepted, Some(failure)),
+            }
+        }
+        (accepted, None)
+    }
+
+    async fn a_batch_is_stored_in_order_and_without_a_gap(&self) {
+        let series = |count| Vec::from_iter((0..count).map(|_| self.message("{}").with_key("batch")));
+        for bad in self.rig.unacceptable() {
+            let (before, after) = (series(3), series(3));
+            let all = [before, vec![bad.with_key("batch")], after.clone()].concat();
+            let (accepted, failure) = self.publish_in_batches(&all).await;
+            let kind = failure.as_ref().map(Failure::kind);
+            assert!(
+                (accepted, kind) == (3, Some(FailureKind::Permanent)),
+                "a batch must stop at its bad message: {accepted}, {failure:?}"
+            );
+            // Once a later message of the key has arrived, so has whatever was sent by mistake.
+            let later = series(20);
+            let (_, failure) = self.publish_in_batches(&later).await;
+            assert!(failure.is_none(), "a good batch must be accepted: {failure:?}");
+            assert!(self.arrivals(&later).await.is_sorted_by_key(|(place, _)| *place), "a batch must arrive in order");
+            let arrived = self.rig.arrived().await;
+            let has_arrived = |message: &Message| arrived.iter().any(|one| one.id == message.id().to_string());
+            assert!(!after.iter().any(has_arrived), "nothing may be stored after a message that was refused");
+        }
+    }
+
     async fn an_outage_is_reported_and_ends(&self, condition: Condition) {
         let message = self.message("{}").with_key("outage");
         self.rig.set(condition).await;
-        let outcome = self.publish(&message).await;
-        assert!(
-            outcome.as_ref().is_err_and(|error| error.kind() == FailureKind::Unavailable),
-            "{condition:?} must be an outage: {outcome:?}"
-        );
+        let batch = [(); 2].map(|()| self.message("{}").with_key("outage of a batch"));
+        let (alone, (_, in_batch)) = tokio::join!(self.publish(&message), self.publish_in_batches(&batch));
+        for failure in [alone.err(), in_batch] {
+            let kind = failure.as_ref().map(Failure::kind);
+            assert!(kind == Some(FailureKind::Unavailable), "{condition:?} must be an outage: {failure:?}");
+        }
         self.rig.set(Condition::Up).await;
         let recovery = async {
             while let Err(failure) = self.publish(&message).await {

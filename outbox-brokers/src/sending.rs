@@ -25,6 +25,12 @@ pub fn silence(limit: Duration) -> Failure {
     Failure::unavailable(format!("the broker did not answer within {limit:?}"))
 }
 
+/// The first messages, as far as they have one topic.
+#[cfg(any(feature = "kafka", feature = "redis"))]
+pub fn of_one_topic<'a, 'm>(messages: &'a [&'m outbox::Message]) -> &'a [&'m outbox::Message] {
+    messages.chunk_by(|one, next| one.topic() == next.topic()).next().unwrap_or_default()
+}
+
 /// The setters of a publisher with a field `sending`.
 macro_rules! publisher {
     ($publisher:ident) => {

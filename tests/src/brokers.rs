@@ -72,6 +72,16 @@ impl Publisher for Broker {
             Self::Webhook(webhook, _) => webhook.publish(message).await,
         }
     }
+
+    async fn publish_batch(&self, messages: &[&Message]) -> Result<usize, Failure> {
+        match self {
+            Self::Nats(nats) => nats.publish_batch(messages).await,
+            Self::RabbitMq(rabbit) => rabbit.publish_batch(messages).await,
+            Self::Kafka(kafka) => kafka.publish_batch(messages).await,
+            Self::Redis(redis) => redis.publish_batch(messages).await,
+            Self::Webhook(webhook, _) => webhook.publish_batch(messages).await,
+        }
+    }
 }
 
 /// A broker that has one topic.

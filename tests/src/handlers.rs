@@ -92,6 +92,35 @@ mod translate {
     }
 }
 
+macro_rules! batch_handlers {
+    ($($module:ident: $handler:ident($event:ident) $(, batch = $most:literal)?;)*) => {$(
+        mod $module {
+            use super::*;
+
+            #[handler(subscriber = "main" $(, batch = $most)?)]
+            async fn $handler(events: &[$event], contexts: &[Context], spy: State<Spy>) -> Result<(), Failure> {
+                spy.handle_batch(contexts, events.iter().map(|event| event.n)).await
+            }
+        }
+    )*};
+}
+
+batch_handlers! {
+    many: many(Step);
+    few: few(Step), batch = 4;
+    many_others: many_others(Other);
+}
+
+mod translate_many {
+    use super::*;
+
+    #[handler(subscriber = "main")]
+    async fn many(events: &[Step], spy: State<Spy>, contexts: &[Context]) -> Result<Vec<Shipped>, Failure> {
+        spy.handle_batch(contexts, events.iter().map(|event| event.n)).await?;
+        Ok(events.iter().map(|event| Shipped::new(&event.key, event.n)).collect())
+    }
+}
+
 mod twin_event {
     #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
     #[event(name = "test.step.v1")]
@@ -100,9 +129,32 @@ mod twin_event {
 
 pub const EFFECTS: &str = "CREATE TABLE effects (n bigint NOT NULL)";
 
-/// For each database, a module of its name with the transactional handler `write`.
+/// For each database, a module of its name with the transactional handler `write`, and one with `write_many`.
 macro_rules! transactional {
-    ($($module:ident: $database:ident),*) => {$(
+    ($($module:ident, $batch_module:ident: $database:ident);*) => {$(
+        mod $batch_module {
+            use super::*;
+
+            /// A header `sql` is run before the spy is asked.
+            #[handler(subscriber = "main")]
+            async fn write_many(
+                events: &[Step],
+                tx: &mut sqlx::Transaction<'_, sqlx::$database>,
+                spy: State<Spy>,
+                contexts: &[Context],
+            ) -> Result<Vec<Billed>, Failure> {
+                for (event, context) in events.iter().zip(contexts) {
+                    let insert = format!("INSERT INTO effects VALUES ({})", event.n);
+                    for sql in [Some(&*insert), context.headers().get("sql")].into_iter().flatten() {
+                        // As most handlers would, it hides the driver's error in an `anyhow::Error`.
+                        sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&mut **tx).await.map_err(anyhow::Error::from)?;
+                    }
+                }
+                spy.handle_batch(contexts, events.iter().map(|event| event.n)).await?;
+                Ok(events.iter().map(|event| Billed::new(&event.key, event.n)).collect())
+            }
+        }
+
         mod $module {
             use super::*;
 
@@ -123,4 +175,4 @@ macro_rules! transactional {
         }
     )*};
 }
-transactional!(postgres: Postgres, mysql: MySql, sqlite: Sqlite);
+transactional!(postgres, postgres_many: Postgres; mysql, mysql_many: MySql; sqlite, sqlite_many: Sqlite);

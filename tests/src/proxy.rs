@@ -21,6 +21,7 @@ struct Conditions {
     cuts: u64,
     silences: u64,
     diversion: Option<Diversion>,
+    delay: std::time::Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +54,11 @@ impl Proxy {
     pub fn divert(&self, url: &str, one_in: u64) {
         let port = url::Url::parse(url).unwrap().port().unwrap();
         self.state.send_modify(|state| state.diversion = Some(Diversion { port, one_in }));
+    }
+
+    /// Holds up each read of either direction for this long. Reads do not overlap, so it limits the bandwidth too.
+    pub fn delay(&self, delay: std::time::Duration) {
+        self.state.send_modify(|state| state.delay = delay);
     }
 
     /// Closes every connection.
@@ -104,6 +110,10 @@ async fn pass(
         let is_open = state.wait_for(|state| !state.stalled && state.silences == born.silences).await.is_ok();
         if length == 0 || !is_open {
             return Ok(());
+        }
+        let delay = state.borrow().delay;
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
         }
         to.write_all(&buffer[..length]).await?;
     }

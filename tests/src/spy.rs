@@ -46,6 +46,7 @@ pub struct Spy {
 #[derive(Default)]
 struct Record {
     calls: Vec<Call>,
+    batches: Vec<Vec<u64>>,
     seen: std::collections::HashMap<(String, outbox::Uuid), usize>,
     running: HashSet<(String, String)>,
 }
@@ -89,7 +90,37 @@ impl Spy {
         self.call(context.handler(), context.message(), Some(context), n).await
     }
 
+    /// Calls the script for each message in turn. If one fails, none counts as having succeeded.
+    pub async fn handle_batch(&self, contexts: &[Context], numbers: impl Iterator<Item = u64>) -> Result<(), Failure> {
+        let (numbers, mut calls) = (Vec::from_iter(numbers), Vec::new());
+        assert_eq!(numbers.len(), contexts.len());
+        self.record.lock().batches.push(numbers.clone());
+        for (context, n) in contexts.iter().zip(numbers) {
+            calls.push(self.try_call(context.handler(), context.message(), Some(context), n).await?);
+        }
+        calls.into_iter().for_each(|index| self.record.lock().calls[index].succeeded = true);
+        Ok(())
+    }
+
+    /// The numbers of each batch that was begun.
+    pub fn batches(&self) -> Vec<Vec<u64>> {
+        self.record.lock().batches.clone()
+    }
+
     async fn call(&self, handler: &str, message: &Message, context: Option<&Context>, n: u64) -> Result<(), Failure> {
+        let index = self.try_call(handler, message, context, n).await?;
+        self.record.lock().calls[index].succeeded = true;
+        Ok(())
+    }
+
+    /// Gives the call's index in the record.
+    async fn try_call(
+        &self,
+        handler: &str,
+        message: &Message,
+        context: Option<&Context>,
+        n: u64,
+    ) -> Result<usize, Failure> {
         struct Running<'a>(&'a Spy, (String, String));
         impl Drop for Running<'_> {
             fn drop(&mut self) {
@@ -115,7 +146,7 @@ impl Spy {
             record.calls.push(call.clone());
             (record.calls.len() - 1, call)
         };
-        (self.script)(call).await.map(|()| self.record.lock().calls[index].succeeded = true)
+        (self.script)(call).await.map(|()| index)
     }
 
     pub fn calls(&self, handler: &str) -> Vec<Call> {

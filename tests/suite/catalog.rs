@@ -50,6 +50,14 @@ fn the_diagram_shows_the_flow() {
 }
 
 #[test]
+fn a_handler_that_takes_a_slice_shows_its_limit() {
+    let catalog =
+        Catalog::of_modules(["few", "first", "many"].map(|module| format!("outbox_tests::handlers::{module}")));
+    assert_eq!(Vec::from_iter(catalog.handlers.iter().map(|handler| handler.batch)), [Some(4), None, Some(1000)]);
+    assert_mentions(catalog.mermaid(), &["e0 -- up to 4 --> h0", "e0 --> h1"]);
+}
+
+#[test]
 #[ignore = "needs npm: run scripts/test"]
 fn the_asyncapi_parser_accepts_the_document() {
     let document = Catalog::of_modules([module_path!(), "outbox_tests::handlers::first_v3"]).asyncapi("Shop", "1.0.0");

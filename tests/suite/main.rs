@@ -3,6 +3,7 @@
 mod admin;
 mod backlog;
 
+mod batches;
 mod brokers;
 mod catalog;
 mod chaos;
@@ -16,6 +17,7 @@ mod grants;
 mod inbox;
 mod isolation;
 mod leases;
+mod live_traffic;
 mod outages;
 mod processes;
 mod restores;

@@ -161,7 +161,8 @@ async fn connections_to_a_stale_read_only_server_lose_nothing(db: Db) {
     admin.sql(&format!("ALTER DATABASE {name} SET default_transaction_read_only = on")).await;
 
     let (proxy, spy) = (Proxy::to(&db.url).await, Spy::ok());
-    let relay = Db::connect(&proxy.url).await.start(spy.config(&["first"])).await;
+    // A cut can lose the answer to a route, and its lanes then wait for their lease to run out.
+    let relay = Db::connect(&proxy.url).await.start(spy.config(&["first"]).lease(ms(5000))).await;
     proxy.divert(&stale.url, 1);
     proxy.cut();
     until("it is not ready", async || relay.health().to_string().contains("read-only")).await;

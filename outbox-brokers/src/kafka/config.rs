@@ -67,6 +67,13 @@ pub fn producer(config: &ClientConfig, timeout: Duration) -> ClientConfig {
     config
 }
 
+/// For [`series`](super::series).
+pub fn series_producer(config: &ClientConfig, timeout: Duration) -> ClientConfig {
+    let mut config = producer(config, timeout);
+    config.remove("delivery.timeout.ms").set("message.timeout.ms", "0").set("enable.gapless.guarantee", "true");
+    config
+}
+
 pub fn consumer(config: &ClientConfig, group: &str) -> ClientConfig {
     let defaults = [("auto.offset.reset", "earliest"), ("auto.commit.interval.ms", "1000")];
     layered(

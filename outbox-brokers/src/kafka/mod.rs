@@ -12,8 +12,12 @@
 
 mod config;
 mod consume;
+mod series;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 pub use consume::KafkaConsumer;
 use outbox::{Error, Failure, Message, Publisher, ResultExt};
@@ -28,8 +32,11 @@ use rdkafka::{
 
 use crate::{
     cloudevent::Binding,
-    sending::{Sending, publisher, within},
+    sending::{Sending, of_one_topic, publisher, within},
 };
+
+/// After a refusal, a call goes on for this long with one message at a time, to come to the one at fault.
+const ONE_BY_ONE_FOR: Duration = Duration::from_secs(1);
 
 /// Publishes with an idempotent producer. See the [module](self).
 #[derive(Clone)]
@@ -37,6 +44,7 @@ pub struct Kafka {
     config: ClientConfig,
     /// librdkafka reconnects by itself, so this is replaced only after a fatal error.
     producer: Arc<Mutex<Option<Arc<Detached<FutureProducer>>>>>,
+    series: Arc<series::Series>,
     sending: Sending,
 }
 
@@ -51,7 +59,12 @@ impl Kafka {
 
     /// From your own settings. Those that the promises rest on, such as `acks`, are overridden.
     pub fn from_config(config: ClientConfig) -> Result<Self, Error> {
-        config::check(&config).map(|()| Self { config, producer: Arc::default(), sending: Sending::default() })
+        config::check(&config).map(|()| Self {
+            config,
+            producer: Arc::default(),
+            series: Arc::default(),
+            sending: Sending::default(),
+        })
     }
 
     fn producer(&self) -> Result<Arc<Detached<FutureProducer>>, KafkaError> {
@@ -67,23 +80,9 @@ impl Kafka {
 
 impl Publisher for Kafka {
     async fn publish(&self, message: &Message) -> Result<(), Failure> {
-        let (topic, legal) = (message.topic(), |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-        if !(1..250).contains(&topic.len()) || !topic.bytes().all(legal) || matches!(topic, "." | "..") {
-            return Err(Failure::permanent(format!(
-                "the topic {topic:?} is not up to 249 letters, digits, `.`, `_` or `-`"
-            )));
-        }
-        let headers = Binding::KAFKA.encode(message, &self.sending.source);
-        let headers = headers
-            .iter()
-            .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }));
+        check_topic(message.topic())?;
         let send = async |producer: &FutureProducer| {
-            let record = FutureRecord::to(topic).payload(message.payload()).headers(headers.clone());
-            producer
-                .send(FutureRecord { key: message.key(), ..record }, Duration::ZERO)
-                .await
-                .map(drop)
-                .map_err(|(error, _)| error)
+            producer.send(record(message, &self.sending), Duration::ZERO).await.map(drop).map_err(|(error, _)| error)
         };
         let sent = async {
             let mut outcome = send(&*self.producer().unavailable()?).await;
@@ -96,6 +95,45 @@ impl Publisher for Kafka {
         };
         within(self.sending.timeout, sent).await
     }
+
+    async fn publish_batch(&self, messages: &[&Message]) -> Result<usize, Failure> {
+        // A key has one partition in each topic, and only a partition has an order.
+        let messages = of_one_topic(messages);
+        if let [first, _, ..] = messages {
+            check_topic(first.topic())?;
+            let stored = self.series.send(&self.config, &self.sending, messages).await?;
+            if stored > 0 {
+                return Ok(stored);
+            }
+        }
+        let began = Instant::now();
+        for (stored, message) in messages.iter().enumerate() {
+            match self.publish(message).await {
+                Ok(()) if began.elapsed() < ONE_BY_ONE_FOR => {}
+                Ok(()) => return Ok(stored + 1),
+                Err(failure) if stored == 0 => return Err(failure),
+                Err(_) => return Ok(stored),
+            }
+        }
+        Ok(messages.len())
+    }
+}
+
+fn check_topic(topic: &str) -> Result<(), Failure> {
+    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if !(1..250).contains(&topic.len()) || !topic.bytes().all(legal) || matches!(topic, "." | "..") {
+        return Err(Failure::permanent(format!(
+            "the topic {topic:?} is not up to 249 letters, digits, `.`, `_` or `-`"
+        )));
+    }
+    Ok(())
+}
+
+fn record<'a>(message: &'a Message, sending: &Sending) -> FutureRecord<'a, str, [u8]> {
+    let headers = Binding::KAFKA.encode(message, &sending.source);
+    let headers =
+        headers.iter().fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }));
+    FutureRecord { key: message.key(), ..FutureRecord::to(message.topic()).payload(message.payload()).headers(headers) }
 }
 
 fn refuses_content(error: &KafkaError) -> bool {

@@ -15,17 +15,20 @@
 
 mod consume;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 pub use consume::RedisConsumer;
-use outbox::{Error, Failure, Message, Publisher};
+use outbox::{Error, Failure, FailureKind, Message, Publisher};
 pub use redis;
 use redis::{AsyncConnectionConfig, Client, RedisError, aio::MultiplexedConnection};
 
 use crate::{
     cloudevent::Binding,
     link::Link,
-    sending::{Sending, publisher},
+    sending::{Sending, of_one_topic, publisher},
 };
 
 const DATA: &str = "data";
@@ -34,6 +37,8 @@ const DATA: &str = "data";
 #[derive(Clone)]
 pub struct Redis {
     link: Arc<Link<MultiplexedConnection>>,
+    /// Set once the server has refused a transaction, as it does to a user who may not run `MULTI`.
+    refuses_transactions: Arc<AtomicBool>,
     sending: Sending,
 }
 
@@ -53,26 +58,55 @@ impl Redis {
                 (client.clone(), AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None));
             async move { Ok(client.get_multiplexed_async_connection_with_config(&config).await?) }
         });
-        Self { link, sending: Sending::default() }
+        Self { link, refuses_transactions: Arc::default(), sending: Sending::default() }
     }
-}
 
-impl Publisher for Redis {
-    async fn publish(&self, message: &Message) -> Result<(), Failure> {
-        let mut add = redis::cmd("XADD");
-        add.arg(message.topic())
-            .arg("*")
-            .arg(Binding::KAFKA.encode(message, &self.sending.source))
-            .arg(DATA)
-            .arg(message.payload());
+    /// Adds them in one transaction, if there are several.
+    async fn add(&self, messages: &[&Message]) -> Result<(), Failure> {
+        let mut commands = redis::pipe();
+        // The client's own `atomic` loses count of the answers if `MULTI` itself is refused.
+        if messages.len() > 1 {
+            commands.cmd("MULTI");
+        }
+        for message in messages {
+            let attributes = Binding::KAFKA.encode(message, &self.sending.source);
+            commands.cmd("XADD").arg(message.topic()).arg("*").arg(attributes).arg(DATA).arg(message.payload());
+        }
+        if messages.len() > 1 {
+            commands.cmd("EXEC");
+        }
         let send = async |connection: Arc<MultiplexedConnection>| {
-            add.exec_async(&mut (*connection).clone()).await.map_err(sort)
+            commands.exec_async(&mut (*connection).clone()).await.map_err(sort)
         };
         self.link.send(self.sending.timeout, send).await
     }
 }
 
+impl Publisher for Redis {
+    async fn publish(&self, message: &Message) -> Result<(), Failure> {
+        self.add(&[message]).await
+    }
+
+    async fn publish_batch(&self, messages: &[&Message]) -> Result<usize, Failure> {
+        // A transaction goes on after a command has failed. With one stream, either all fail or none.
+        let messages = of_one_topic(messages);
+        let Some(first) = messages.first() else { return Ok(0) };
+        let mut was_refused = false;
+        if messages.len() > 1 && !self.refuses_transactions.load(Relaxed) {
+            match self.add(messages).await {
+                Err(failure) if failure.kind() == FailureKind::Retry => was_refused = true,
+                outcome => return outcome.map(|()| messages.len()),
+            }
+        }
+        self.publish(first).await?;
+        self.refuses_transactions.fetch_or(was_refused, Relaxed);
+        Ok(1)
+    }
+}
+
 fn sort(error: RedisError) -> Failure {
+    // The first command that failed says why. The rest only failed with it.
+    let error = error.clone().into_server_errors().and_then(|all| Some(all.first()?.1.clone().into())).unwrap_or(error);
     match error.code() {
         Some("WRONGTYPE") => Failure::permanent(error),
         Some("ERR" | "NOPERM") => error.into(),

@@ -22,7 +22,8 @@ impl Catalog {
             lines.push("end".into());
         }
         for (index, handler) in handlers {
-            lines.extend(handler.takes.first().map(|taken| format!("{} --> h{index}", event(taken))));
+            let arrow = handler.batch.map_or("-->".into(), |most| format!("-- up to {most} -->"));
+            lines.extend(handler.takes.first().map(|taken| format!("{} {arrow} h{index}", event(taken))));
             lines.extend(handler.returns.iter().map(|returned| format!("h{index} --> {}", event(returned))));
         }
         lines.join("\n    ") + "\n"

@@ -88,6 +88,10 @@ impl Contender for Obix {
         Self { pool, outbox: Default::default(), subscriber }
     }
 
+    async fn prepare_to_write(&self) {
+        self.outbox().await;
+    }
+
     async fn transact(&self, customer: i64, event: Option<Event>) -> Instant {
         let insert = sqlx::query(BUSINESS_INSERT).bind(customer);
         let Some(event) = event else {
@@ -97,7 +101,7 @@ impl Contender for Obix {
             tx.commit().await.unwrap();
             return before_commit;
         };
-        let outbox = self.outbox().await;
+        let outbox = self.outbox.get().unwrap();
         let mut operation = outbox.begin_op().await.unwrap();
         insert.execute(operation.as_executor()).await.unwrap();
         outbox.publish_persisted_in_op(&mut operation, event).await.unwrap();

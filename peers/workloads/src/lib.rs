@@ -48,6 +48,10 @@ pub trait Contender: Sized + Send + Sync + 'static {
     fn migrate(&self) -> impl Future<Output = ()> {
         async {}
     }
+    /// Comes before the first [`transact`](Self::transact).
+    fn prepare_to_write(&self) -> impl Future<Output = ()> {
+        async {}
+    }
     /// One transaction with the business insert, and with this event if one is given. Gives the moment before its commit.
     fn transact(&self, customer: i64, event: Option<Event>) -> impl Future<Output = std::time::Instant> + Send;
     /// Stores these events, in one transaction.

@@ -62,6 +62,7 @@ async fn write(
 
 /// The writers' rate with an event and without, each after a warm-up.
 pub async fn enqueue(contender: impl Contender) {
+    contender.prepare_to_write().await;
     let contender = Arc::new(contender);
     let rate = async |with_event, length| {
         let started = Instant::now();
@@ -78,6 +79,7 @@ pub async fn enqueue(contender: impl Contender) {
 
 /// The same beside a running relay, until all is handled.
 pub async fn sustain(contender: impl Contender) {
+    contender.prepare_to_write().await;
     let (_relay, contender) = (contender.start().await, Arc::new(contender));
     write(&contender, false, |n| n < SUSTAINED / 8).await;
     let started = Instant::now();
@@ -91,6 +93,7 @@ pub async fn sustain(contender: impl Contender) {
 
 /// Milliseconds from just before a commit to its handler, on a relay that is otherwise idle.
 pub async fn latency(writer: &impl Contender) {
+    writer.prepare_to_write().await;
     sleep(Duration::from_millis(1500)).await;
     let (mut ticks, mut commits) = (interval(Duration::from_millis(10)), Vec::new());
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -69,11 +69,15 @@ pub async fn cases(bench: &Bench) {
         );
         bench.ratio(&format!("drain, {name}, against the textbook"), 1.0, ours, theirs).await;
     }
-    let transactional = async |db: &Db| {
+    let transactional = async |db: &Db, module: &str, count| {
         db.sql(outbox_tests::handlers::EFFECTS).await;
-        format!("{:.0}/s", rate(db, db.kind.name(), USUAL, 10_000).await)
+        rate(db, module, USUAL, count).await
     };
-    bench.figure("transactional handlers", transactional).await;
+    let (batches, singly) = (
+        async |db: &Db| transactional(db, &format!("{}_many", db.kind.name()), COUNT).await,
+        async |db: &Db| transactional(db, db.kind.name(), 10_000).await,
+    );
+    bench.ratio("transactional handlers, in batches against singly", 10.0, batches, singly).await;
     if bench.kind != Kind::Postgres {
         return;
     }

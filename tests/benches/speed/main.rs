@@ -4,6 +4,7 @@
 //! one: the median of `ROUNDS` (default 3) rounds, whose two sides alternate.
 
 mod baseline;
+mod cliffs;
 mod drain;
 mod fast_paths;
 mod others;
@@ -78,8 +79,10 @@ fn median(mut rates: Vec<(f64, f64)>) -> (f64, f64) {
 
 #[tokio::main]
 async fn main() {
-    if std::env::var("ROLE").is_ok() {
-        return outbox_tests::process::serve(workload::Counter::default().config("one")).await.unwrap();
+    if let Ok(role) = std::env::var("ROLE") {
+        let counter = workload::Counter::default();
+        let config = if role == "fan out" { cliffs::with_publishers(&counter, 20) } else { counter.config("one") };
+        return outbox_tests::process::serve(config).await.unwrap();
     }
     // `cargo test --all-targets` runs this too.
     if std::env::args().all(|argument| argument != "--bench") {
@@ -91,6 +94,7 @@ async fn main() {
         let server = if kind == Kind::Sqlite { None } else { Some(Server::with_options(kind.name(), options).await) };
         let bench = Bench { kind, server, filters: filters.clone() };
         drain::cases(&bench).await;
+        cliffs::cases(&bench).await;
         fast_paths::cases(&bench).await;
         others::cases(&bench).await;
     }

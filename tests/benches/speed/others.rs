@@ -64,10 +64,14 @@ async fn enqueue(db: &Db, writers: u64) -> (f64, f64) {
     (ours, theirs)
 }
 
-/// The peak resident memory of a relay's process while it delivers all that is there.
 async fn memory(db: &Db) -> String {
     let journal = Journal::default();
     let relay = Process::spawn(std::env::current_exe().unwrap(), &db.url, &journal, &[("ROLE", "relay")]).ready().await;
+    peak_memory(db, relay).await
+}
+
+/// The peak resident memory of a relay's process while it delivers all that is there.
+pub async fn peak_memory(db: &Db, relay: Process) -> String {
     until("it is delivered", async || db.status().await.is_ok_and(|status| status.unrouted + status.pending() == 0))
         .await;
     let status = std::fs::read_to_string(format!("/proc/{}/status", relay.id())).unwrap();

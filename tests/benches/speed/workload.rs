@@ -128,6 +128,43 @@ mod one {
     }
 }
 
+/// The handler of `with_live`, before its fault was fixed.
+mod refusing {
+    use super::*;
+
+    #[handler(subscriber = "replayed")]
+    async fn count(_: &Happened) -> Result<(), Failure> {
+        Err(Failure::permanent("no"))
+    }
+}
+
+/// A message that is sent while others are replayed.
+#[derive(Serialize, Deserialize, DomainEvent)]
+#[event(name = "bench.ping.v1")]
+pub struct Ping {
+    #[event(key)]
+    pub n: u64,
+}
+
+#[derive(Clone)]
+pub struct Live(pub Counter);
+
+mod with_live {
+    use super::*;
+
+    #[handler(subscriber = "replayed")]
+    async fn count(_: &Happened, counter: State<Counter>) -> Result<(), Failure> {
+        counter.add();
+        Ok(())
+    }
+
+    #[handler(subscriber = "replayed")]
+    async fn answer(_: &Ping, State(Live(counter)): State<Live>) -> Result<(), Failure> {
+        counter.add();
+        Ok(())
+    }
+}
+
 mod five {
     use super::*;
 
@@ -155,7 +192,19 @@ mod sleepy {
 }
 
 macro_rules! transactional {
-    ($($module:ident: $database:ident),*) => {$(
+    ($($module:ident, $batch_module:ident: $database:ident);*) => {$(
+        mod $batch_module {
+            use super::*;
+
+            #[handler]
+            async fn write(events: &[Happened], tx: &mut sqlx::Transaction<'_, sqlx::$database>, counter: State<Counter>) -> sqlx::Result<()> {
+                let sql = format!("INSERT INTO effects VALUES {}", vec!["(1)"; events.len()].join(","));
+                sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&mut **tx).await?;
+                counter.0.0.fetch_add(events.len() as u64, Relaxed);
+                Ok(())
+            }
+        }
+
         mod $module {
             use super::*;
 
@@ -166,4 +215,4 @@ macro_rules! transactional {
         }
     )*};
 }
-transactional!(postgres: Postgres, mysql: MySql, sqlite: Sqlite);
+transactional!(postgres, postgres_many: Postgres; mysql, mysql_many: MySql; sqlite, sqlite_many: Sqlite);

@@ -80,6 +80,49 @@ async fn the_adapter_conforms(name: &str, db: Db) {
     conformance::run(&Bench { name, site, proxy, db }).await;
 }
 
+fn of_one_key(topic: &str, count: usize) -> Vec<Message> {
+    (0..count).map(|_| Message::new("test.any.v1", "{}").with_topic(topic).with_key("a")).collect()
+}
+
+#[test]
+fn kafka_stores_nothing_of_a_batch_after_a_record_that_it_refuses() {
+    outbox_tests::run(Kind::Sqlite, async |db| {
+        let site = Site::shared("kafka").await;
+        let _relay = consume(&site, &db).await;
+        // Each record is a request of its own, so that those after the refused one could succeed.
+        let (kafka, messages) =
+            (Broker::new(&format!("{}&batch.num.messages=1", site.url)), of_one_key(&site.topic, 6));
+        let messages = Vec::from_iter(&messages);
+        assert_eq!(kafka.publish_batch(&messages[..2]).await.unwrap(), 2);
+        let refusal = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE];
+        site.cluster.as_ref().unwrap().request_errors(rdkafka::types::RDKafkaApiKey::Produce, &refusal);
+        assert_eq!(kafka.publish_batch(&messages[2..]).await.unwrap(), 4);
+        until_waiting(&db, 6).await;
+        assert!(stored(&db).await.iter().map(Message::id).eq(messages.iter().map(|message| message.id())));
+    });
+}
+
+#[tokio::test]
+#[ignore = "needs Redis: run scripts/test"]
+async fn redis_takes_a_batch_whole_or_without_the_right_to_transactions_one_at_a_time() {
+    let site = Site::shared("redis").await;
+    let (mut url, messages) = (url::Url::parse(&site.url).unwrap(), of_one_key(&site.topic, 3));
+    let messages = Vec::from_iter(&messages);
+    assert_eq!(Broker::new(&site.url).publish_batch(&messages).await.unwrap(), 3);
+    let mut admin = redis::Client::open(&*site.url).unwrap();
+    let text = format!("{}.text", site.topic);
+    redis::cmd("SET").arg((&text, "not a stream")).exec(&mut admin).unwrap();
+    let refusal = Broker::new(&site.url).publish_batch(&Vec::from_iter(&of_one_key(&text, 2))).await.unwrap_err();
+    assert_eq!(refusal.kind(), FailureKind::Permanent);
+    redis::cmd("ACL").arg(&["SETUSER", &site.topic, "on", ">s3cret", "~*", "+xadd"]).exec(&mut admin).unwrap();
+    url.set_username(&site.topic).unwrap();
+    let limited = Broker::new(url.as_str());
+    assert_eq!(limited.publish_batch(&messages).await.unwrap(), 1);
+    let mut length = || redis::cmd("XLEN").arg(&site.topic).query::<u64>(&mut admin).unwrap();
+    let before = length();
+    assert_eq!((limited.publish_batch(&messages).await.unwrap(), length()), (1, before + 1));
+}
+
 #[tokio::test]
 #[ignore = "needs RabbitMQ: run scripts/test"]
 async fn rabbitmq_does_not_count_what_no_queue_received() {
