@@ -97,7 +97,8 @@ impl Attention {
     /// Acts on an insert in this process that is not committed yet.
     pub fn enqueued(&self, has_notified: bool) {
         match has_notified {
-            true if self.is_listening.load(Relaxed) => {}
+            true if self.stands_back() => {}
+            true if self.is_listening.load(Relaxed) => self.wakeup.commit_expected(),
             // A route that starts now often reads just after the commit. If it is too early, polls follow.
             true => self.wakeup.route_now(),
             false if self.stands_back() => self.wakeup.poll_later(),

@@ -11,7 +11,7 @@
 use outbox::{Error, ErrorKind, store::Mark};
 
 use crate::{
-    sql::{Batch, Executor, Guard, Marking, Planning, Query, Result, row},
+    sql::{Batch, Executor, Guard, Marking, Planning, Query, Result, is_duplicate, row},
     tables::{lanes, marks},
 };
 
@@ -73,8 +73,14 @@ pub async fn write_and_set_up(
     let id_expression = marking.transaction_id();
     let query = Query::new("mark completions", "SELECT @columns WHERE concat(@settings) IS NOT NULL");
     let query = with_leases(query.define("settings", marking.settings(guard)).bind(own_settings), marks, 1);
-    let insert = marks::insert(marks).define("returning", format!("RETURNING {id_expression} AS id"));
-    match executor.write_and_fetch(Vec::new(), query.with("marked", insert)).await?.pop() {
+    // A mark exists only after a crash. For a batch, a line in the server's log is then the smaller price.
+    let insert = if marks.len() > 1 { marks::insert_all(marks) } else { marks::insert(marks) };
+    let insert = insert.define("returning", format!("RETURNING {id_expression} AS id"));
+    let opened = match executor.write_and_fetch(Vec::new(), query.with("marked", insert)).await {
+        Err(error) if is_duplicate(&error) => return Ok(None),
+        opened => opened?.pop(),
+    };
+    match opened {
         Some(Opened { marks: written, .. }) if written < marks.len() => Ok(None),
         Some(Opened { lost_leases: 0, transaction_id: Some(transaction_id), .. }) => {
             Ok(Some(Marked::Checked { transaction_id, id_expression }))

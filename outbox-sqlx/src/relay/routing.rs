@@ -133,7 +133,9 @@ impl Router {
         if !is_rescan {
             self.scanner.routed(last_seq, is_complete, settled);
         }
-        self.last.lock().was_long = !is_complete || is_rescan || after.blocked || count >= short_route::MOST_MESSAGES;
+        // With half the limit, traffic that hovers around it does not waste a short route's read each time.
+        self.last.lock().was_long =
+            !is_complete || is_rescan || after.blocked || count >= short_route::MOST_MESSAGES / 2;
         Ok(self.report(count, !is_complete || is_rescan, extended, untaken, &after))
     }
 
@@ -152,7 +154,8 @@ impl Router {
         if !extended.claims.is_empty() {
             self.context.options.fast_paths.count(FastPath::SelfLease);
         }
-        Routed { count, more, claims: extended.claims, unclaimed: extended.unclaimed, untaken }
+        let lanes = extended.claims.len() + extended.unclaimed_lanes;
+        Routed { count, lanes, more, claims: extended.claims, unclaimed: extended.unclaimed, untaken }
     }
 
     /// The notification for other relays, if this one leaves lanes that it has no room for.

@@ -28,6 +28,12 @@ pub fn is_missing_table(error: &Error) -> bool {
     matches!(error, Error::Database(_)) && error.kind() == ErrorKind::Schema
 }
 
+/// Whether a row with the same key exists.
+pub fn is_duplicate(error: &Error) -> bool {
+    let Error::Database(error) = error else { return false };
+    error.downcast_ref().and_then(sqlx::Error::as_database_error).is_some_and(DatabaseError::is_unique_violation)
+}
+
 fn classify(error: &sqlx::Error) -> ErrorKind {
     use sqlx::Error::{Database, Io, PoolClosed, PoolTimedOut, Protocol, Tls, WorkerCrashed};
     match error {

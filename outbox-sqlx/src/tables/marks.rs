@@ -14,17 +14,24 @@ pub fn name(subscriber: &str, handler: &str) -> String {
     format!("{subscriber}/{handler}")
 }
 
-/// It leaves out the marks that exist, and waits where another transaction has just inserted one.
+const MARKS: &str = "@marks (position, handler) SELECT b.position, b.handler FROM @batch";
+
+/// It leaves out the marks that exist, and waits where another transaction has just inserted one. The caller defines
+/// `@returning`.
 pub fn insert(marks: &[Mark]) -> Query {
+    with_marks(format!("@insert_new({MARKS} WHERE 1 = 1) @returning"), marks)
+}
+
+/// As [`insert`], at half the cost for each mark, but one that exists is an error.
+pub fn insert_all(marks: &[Mark]) -> Query {
+    with_marks(format!("INSERT INTO {MARKS} @returning"), marks)
+}
+
+fn with_marks(sql: String, marks: &[Mark]) -> Query {
     let batch = Batch::default()
         .int("position", marks.iter().map(|mark| mark.position))
         .text("handler", marks.iter().map(|mark| name(&mark.lane.subscriber, &mark.handler)));
-    Query::new(
-        "mark completions",
-        "@insert_new(@marks (position, handler) SELECT b.position, b.handler FROM @batch WHERE 1 = 1) @returning",
-    )
-    .batch(batch)
-    .planning(Planning::Kept)
+    Query::new("mark completions", sql).batch(batch).planning(Planning::Kept)
 }
 
 /// The positions of those that exist.

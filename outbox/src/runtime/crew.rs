@@ -12,6 +12,9 @@ use super::{
 };
 use crate::store::Roster;
 
+/// A relay routes or claims about this many lanes at once, however many subscribers it has, and holds up to twice as many.
+pub const MOST_LANES: usize = 16_384;
+
 pub struct Crew {
     config: Config,
     tools: Arc<WorkerTools>,
@@ -60,6 +63,12 @@ impl Crew {
 
     pub fn workers(&self) -> impl Iterator<Item = &Arc<Worker>> {
         self.workers.values()
+    }
+
+    /// Shares [`MOST_LANES`] out among the workers that have work.
+    pub fn share_lanes(&self) {
+        let busy = self.workers().filter(|worker| worker.is_busy()).count();
+        self.workers().for_each(|worker| worker.set_lane_share(MOST_LANES.div_ceil(busy.max(1))));
     }
 
     /// The workers that may start work now.

@@ -9,7 +9,7 @@ use tokio::{
 
 use super::{
     batch_limit::BatchLimit,
-    crew::Crew,
+    crew::{Crew, MOST_LANES},
     health::{Activity, HealthBoard},
     lifecycle::Lifecycle,
     operations::{Operation, Operations},
@@ -24,10 +24,14 @@ use crate::{
 const FIRST_POLL: Duration = Duration::from_millis(2);
 /// A relay that leaves the routing to another looks this long after a message was announced.
 const LATE_POLL: Duration = Duration::from_millis(500);
+/// Where a small route takes this long, the database is far away, and waiting for a notification costs a round trip. So after
+/// a local enqueue the router guesses that the commit comes next, and sends its read just behind that.
+const DISTANT: Duration = Duration::from_millis(4);
+const BEHIND_A_COMMIT: Duration = Duration::from_millis(1);
 /// Under steady traffic the router lets messages gather, since a route costs much the same for one as for fifty.
 const GATHER_FROM: usize = 4;
 const GATHER_EACH: Duration = Duration::from_micros(250);
-const GATHER_MOST: Duration = Duration::from_millis(10);
+const GATHER_MOST: Duration = Duration::from_millis(20);
 /// The first batch is small, so that the workers' pace is known by the second.
 const FIRST_BATCH: usize = 128;
 /// Workers get at least this long to catch up, since a claim may have to open a connection.
@@ -55,9 +59,11 @@ struct Rhythm {
     pause: Duration,
     next_poll: Instant,
     polled_at: Instant,
+    is_distant: bool,
     batch_limit: BatchLimit,
     timeouts: u32,
-    has_routed: bool,
+    /// How many messages would make [`MOST_LANES`] lanes, going by the last route.
+    most_messages: usize,
     warned_of: HashSet<String>,
 }
 
@@ -78,8 +84,9 @@ impl Router {
             next_poll: Instant::now(),
             polled_at: Instant::now(),
             batch_limit: BatchLimit::default(),
+            is_distant: false,
             timeouts: 0,
-            has_routed: false,
+            most_messages: FIRST_BATCH,
             warned_of: HashSet::new(),
         };
         let (mut step, mut failures) = (Step::Poll, 0);
@@ -127,6 +134,7 @@ impl Router {
                 }
             }
         }
+        self.crew.share_lanes();
         let pause = rhythm.pause.min(self.poll_interval);
         rhythm.pause = pause * 2;
         rhythm.next_poll = rhythm.polled_at + pause.min(due_in).min(CENTURY / 100);
@@ -135,9 +143,8 @@ impl Router {
 
     async fn route(&mut self, rhythm: &mut Rhythm, step: Step) -> Result<Step, Error> {
         let offers = self.crew.workers().filter_map(|worker| Some((worker.subscriber.name.clone(), worker.offer()?)));
-        let batch_size = if rhythm.has_routed { self.batch_size } else { self.batch_size.min(FIRST_BATCH) };
         let time_limit = self.operations.timing.operation * (1 << rhythm.timeouts.min(MOST_DOUBLINGS));
-        let most_messages = rhythm.batch_limit.of(batch_size);
+        let most_messages = rhythm.batch_limit.of(self.batch_size.min(rhythm.most_messages));
         let request = RouteRequest { most_messages, offers: offers.collect(), time_limit };
         let sent = Instant::now();
         let outcome = self.operations.run_within(time_limit, Operation::Route, self.store.route(request)).await;
@@ -148,16 +155,19 @@ impl Router {
         } else {
             rhythm.batch_limit.shrink();
         }
-        let Some(Routed { count, more, mut claims, unclaimed, untaken }) = outcome? else {
+        let Some(Routed { count, lanes, more, mut claims, unclaimed, untaken }) = outcome? else {
             // Another relay is routing. Polling finds whatever it leaves.
             rhythm.poll_after(rhythm.pause.clamp(2 * FIRST_POLL, 25 * FIRST_POLL));
             return Ok(Step::Wait);
         };
         rhythm.warn_of(untaken);
-        if step == Step::Route || count == 0 {
+        if step == Step::Route {
             rhythm.poll_after(2 * FIRST_POLL);
         }
-        rhythm.has_routed |= count > 0;
+        if count > 0 {
+            rhythm.is_distant = count < GATHER_FROM && sent.elapsed() >= DISTANT;
+            rhythm.most_messages = (MOST_LANES * count).div_ceil(lanes.max(1));
+        }
         self.follow_roster();
         for worker in self.crew.workers() {
             let name = &worker.subscriber.name;
@@ -166,6 +176,7 @@ impl Router {
                 worker.lanes_due(Priority::Fresh);
             }
         }
+        self.crew.share_lanes();
         if more {
             self.let_workers_catch_up(LEAST_TO_CATCH_UP.max(2 * sent.elapsed())).await;
         } else if count >= GATHER_FROM {
@@ -192,6 +203,10 @@ impl Router {
             biased;
             () = self.wakeup.route_now.notified() => Step::Route,
             () = self.wakeup.route_once.notified(), if next_poll > now => Step::RouteOnce,
+            () = self.wakeup.commit_expected.notified(), if rhythm.is_distant => {
+                sleep(BEHIND_A_COMMIT).await;
+                Step::RouteOnce
+            }
             () = self.wakeup.poll_now.notified() => {
                 rhythm.pause = FIRST_POLL;
                 Step::Poll

@@ -11,6 +11,8 @@
 //! - Nothing is claimed while the application's runtime does not run the runners, as when its threads are blocked.
 //! - Fresh lanes go first, but retries get one claim and one start in every [`RETRY_SHARE`].
 
+mod claiming;
+
 use std::{collections::VecDeque, time::Duration};
 
 use tokio::time::Instant;
@@ -19,7 +21,7 @@ use super::{
     batch_limit::BatchLimit,
     pace::{Pace, WINDOW},
 };
-use crate::store::{BodySizes, ByPriority, Capacity, Priority, SMALL_BODY};
+use crate::store::{BodySizes, ByPriority, Priority};
 
 /// A leased lane that has not started after this long goes back, for another relay to take.
 const PATIENCE: Duration = WINDOW.saturating_mul(4);
@@ -72,6 +74,28 @@ pub struct Ending {
     pub unsettled_bytes: usize,
 }
 
+/// What the queued and running turns hold.
+#[derive(Default)]
+struct Held {
+    messages: usize,
+    body_bytes: usize,
+    lanes: usize,
+}
+
+impl Held {
+    fn add(&mut self, ticket: Ticket) {
+        self.messages += ticket.size;
+        self.body_bytes += ticket.bytes;
+        self.lanes += ticket.lanes;
+    }
+
+    fn remove(&mut self, ticket: Ticket) {
+        self.messages -= ticket.size;
+        self.body_bytes -= ticket.bytes;
+        self.lanes -= ticket.lanes;
+    }
+}
+
 struct Queued<T> {
     ticket: Ticket,
     since: Instant,
@@ -91,9 +115,9 @@ pub struct Scheduler<T> {
     runners: usize,
     /// Set when a turn was given back although a runner should have asked for it. The next that asks clears it.
     stuck_since: Option<Instant>,
-    /// The messages of the queued and running turns.
-    messages: usize,
-    body_bytes: usize,
+    held: Held,
+    /// Its share of the lanes that the relay takes at once. With those that wait to be recorded, it holds up to twice as many.
+    lane_share: usize,
     sizes: BodySizes,
     unsettled_turns: usize,
     unsettled_bytes: usize,
@@ -126,8 +150,8 @@ impl<T> Scheduler<T> {
             slow: ByPriority::default(),
             runners: 0,
             stuck_since: None,
-            messages: 0,
-            body_bytes: 0,
+            held: Held::default(),
+            lane_share: usize::MAX,
             sizes: BodySizes::default(),
             unsettled_turns: 0,
             unsettled_bytes: 0,
@@ -140,44 +164,8 @@ impl<T> Scheduler<T> {
         }
     }
 
-    fn batch_size(&self) -> usize {
-        self.bounds.batch_size.min(self.sizes.most_messages())
-    }
-
-    /// Notes the size of the messages that it has just been given, whether or not their bodies were read.
-    pub fn saw_sizes(&mut self, messages: usize, bytes: usize) {
-        self.sizes.record(messages, bytes);
-    }
-
     pub fn lanes_due(&mut self, priority: Priority) {
         self.due[priority] = true;
-    }
-
-    /// What the router may lease for this subscriber. It is nothing while fresh lanes are due, or those would starve.
-    pub fn offer(&self, admission: Admission, now: Instant) -> Option<Capacity> {
-        if admission != Admission::Open || self.due.fresh || self.stuck_since.is_some() {
-            return None;
-        }
-        // A fast subscriber will have finished this batch by the time that the next is routed.
-        let finishing = if self.is_fast(now) { self.batch_size() } else { 0 };
-        self.capacity(Priority::Fresh, 1, self.messages.saturating_sub(finishing), now)
-    }
-
-    /// Whether it is busy, but fast enough to take a whole batch in a moment. If turns cannot be recorded during a route,
-    /// then the next route must also wait for that, or it would find their lanes still leased.
-    pub fn is_catching_up(&self, admission: Admission, settles_while_routing: bool, now: Instant) -> bool {
-        let has_work = match settles_while_routing {
-            true => self.messages > self.batch_size(),
-            false => self.messages > 0 || self.unsettled_turns > 0,
-        };
-        let is_busy = has_work || self.due.fresh || self.is_claiming;
-        let is_working = admission == Admission::Open && self.stuck_since.is_none();
-        is_working && is_busy && (self.is_fast(now) || self.pace.is_unknown())
-    }
-
-    fn is_fast(&self, now: Instant) -> bool {
-        let per_window = self.pace.per_window().saturating_mul(self.bounds.concurrency);
-        per_window >= self.batch_size() && now < self.last_finish + WINDOW
     }
 
     /// How many running turns of this priority count against `concurrency`.
@@ -203,87 +191,8 @@ impl<T> Scheduler<T> {
         self.unsettled_bytes > MOST_UNSETTLED_BYTES
     }
 
-    /// What could be started soon, for lanes of `depth` messages, beside `held` messages.
-    fn capacity(&self, priority: Priority, depth: usize, held: usize, now: Instant) -> Option<Capacity> {
-        let batch_size = self.batch_limit.of(self.batch_size());
-        let is_crowded = priority == Priority::Retry && !self.has_room_for_retry();
-        if is_crowded || self.is_backed_up() || self.unsettled_turns > 2 * batch_size {
-            return None;
-        }
-        // Each priority counts only its own turns. Otherwise the one that is running would keep every place that frees
-        // up, and the other would never be claimed.
-        let free = self.bounds.concurrency.saturating_sub(self.counted(priority) + self.queues[priority].len());
-        // A batch may take no longer than one message would, so a full one is always worth having.
-        let least = if self.bounds.largest_batch > 1 { self.bounds.largest_batch } else { 0 };
-        let per_lane = self.pace.per_window().max(least).min(batch_size);
-        let ahead = per_lane.saturating_mul(self.bounds.concurrency).min(batch_size);
-        let room = ahead.saturating_sub(held);
-        // With every place taken, reading ahead pays only in bulk, and only while turns are seen to end.
-        let turns_end = now < self.last_finish + PATIENCE;
-        let reads_ahead = room > 0 && room >= ahead / 2 && turns_end;
-        // A few batches hold all that there is room for. Filling the other places would only make tiny ones.
-        let waits_for_room = self.bounds.largest_batch > 1 && room < ahead / 2 && turns_end;
-        let lanes = free.max(room / depth).clamp(1, batch_size);
-        let messages = room.max(lanes);
-        let largest_body = self.sizes.largest_body_beside(self.body_bytes, messages);
-        let capacity = Capacity { lanes, messages, per_lane: per_lane.max(1), largest_body };
-        ((free > 0 && !waits_for_room) || reads_ahead).then_some(capacity)
-    }
-
-    /// A probe of fresh keys tries many, since a few may fail for reasons of their own. A probe of retries tries one.
-    fn probe(&self, priority: Priority) -> Option<Capacity> {
-        let lanes = if priority == Priority::Fresh { self.bounds.concurrency } else { 1 };
-        let is_idle = self.counted(priority) == 0 && self.queues[priority].is_empty();
-        is_idle.then_some(Capacity { lanes, messages: lanes, per_lane: 1, largest_body: SMALL_BODY })
-    }
-
-    /// What is worth claiming now, if anything.
-    pub fn wanted_claim(&self, admission: Admission, now: Instant) -> Option<(Priority, Capacity)> {
-        if self.stuck_since.is_some() {
-            return None;
-        }
-        let mut due = order(self.claims_since_retry).into_iter().filter(|&priority| self.due[priority]);
-        due.find_map(|priority| {
-            let capacity = match admission {
-                Admission::Open => self.capacity(priority, self.depth, self.messages, now),
-                Admission::Probing(next_probe) if next_probe[priority] <= now => self.probe(priority),
-                Admission::Probing(_) | Admission::Closed => None,
-            };
-            Some((priority, capacity?))
-        })
-    }
-
-    /// As [`wanted_claim`](Self::wanted_claim), and the caller must then make that claim.
-    pub fn begin_claim(&mut self, admission: Admission, now: Instant) -> Option<(Priority, Capacity)> {
-        let (priority, capacity) = self.wanted_claim(admission, now)?;
-        self.due[priority] = false;
-        self.is_claiming = true;
-        count_choice(&mut self.claims_since_retry, priority);
-        Some((priority, capacity))
-    }
-
-    /// `pending` has the number of pending messages of each lane that was claimed.
-    pub fn end_claim(&mut self, priority: Priority, capacity: &Capacity, pending: &[u64], was_timely: bool) {
-        self.is_claiming = false;
-        if was_timely {
-            self.batch_limit.grow()
-        } else {
-            self.batch_limit.shrink()
-        }
-        self.due[priority] |= pending.len() >= capacity.lanes;
-        let wanted = pending.iter().map(|&pending| (pending as usize).clamp(1, capacity.per_lane));
-        self.depth = wanted.sum::<usize>().checked_div(pending.len()).unwrap_or(self.depth);
-    }
-
-    pub fn claim_failed(&mut self, priority: Priority) {
-        self.is_claiming = false;
-        self.batch_limit.shrink();
-        self.due[priority] = true;
-    }
-
     pub fn enqueue(&mut self, ticket: Ticket, turn: T, now: Instant) {
-        self.messages += ticket.size;
-        self.body_bytes += ticket.bytes;
+        self.held.add(ticket);
         self.queues[ticket.priority].push_back(Queued { ticket, since: now, turn });
     }
 
@@ -294,8 +203,7 @@ impl<T> Scheduler<T> {
         queued.ticket.size += ticket.size;
         queued.ticket.bytes += ticket.bytes;
         queued.ticket.lanes += ticket.lanes;
-        self.messages += ticket.size;
-        self.body_bytes += ticket.bytes;
+        self.held.add(ticket);
         Some(&mut queued.turn)
     }
 
@@ -317,8 +225,7 @@ impl<T> Scheduler<T> {
                 if queued.since + PATIENCE <= now && self.runners_about_to_ask() > 0 {
                     self.stuck_since.get_or_insert(queued.since);
                 }
-                self.messages -= queued.ticket.size;
-                self.body_bytes -= queued.ticket.bytes;
+                self.held.remove(queued.ticket);
                 self.unsettled_turns += queued.ticket.lanes;
                 turns.push(queued.turn);
             }
@@ -387,8 +294,7 @@ impl<T> Scheduler<T> {
     pub fn end_turn(&mut self, ticket: Ticket, ending: Ending, now: Instant) {
         self.running[ticket.priority] -= 1;
         self.slow[ticket.priority] -= usize::from(ending.was_slow);
-        self.messages -= ticket.size;
-        self.body_bytes -= ticket.bytes;
+        self.held.remove(ticket);
         self.unsettled_turns += ending.unsettled_lanes;
         self.unsettled_bytes += ending.unsettled_bytes;
         if ending.messages > 0 {
@@ -404,7 +310,7 @@ impl<T> Scheduler<T> {
     }
 
     pub fn holds_no_messages(&self) -> bool {
-        self.messages == 0
+        self.held.messages == 0
     }
 
     pub fn has_due_lanes(&self) -> bool {

@@ -84,6 +84,14 @@ impl Worker {
         self.scheduler.lock().offer(self.admission(), Instant::now())
     }
 
+    pub fn is_busy(&self) -> bool {
+        self.scheduler.lock().is_busy()
+    }
+
+    pub fn set_lane_share(&self, lanes: usize) {
+        self.scheduler.lock().set_lane_share(lanes);
+    }
+
     pub fn is_catching_up(&self) -> bool {
         let settles_while_routing = self.tools.turn.caller.limits.settles_while_routing;
         self.scheduler.lock().is_catching_up(self.admission(), settles_while_routing, Instant::now())

@@ -146,6 +146,8 @@ pub struct RouteRequest {
 #[derive(Debug, Default)]
 pub struct Routed {
     pub count: usize,
+    /// How many lanes it made or extended.
+    pub lanes: usize,
     /// Whether to route again at once.
     pub more: bool,
     /// New lanes, leased to this relay as they were made.

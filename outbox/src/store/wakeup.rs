@@ -5,6 +5,7 @@ use tokio::sync::Notify;
 pub struct Wakeup {
     pub(crate) route_now: Notify,
     pub(crate) route_once: Notify,
+    pub(crate) commit_expected: Notify,
     pub(crate) poll_now: Notify,
     pub(crate) poll_soon: Notify,
     pub(crate) poll_later: Notify,
@@ -19,6 +20,11 @@ impl Wakeup {
     /// A message has been committed, and the next will be announced too.
     pub fn route_once(&self) {
         self.route_once.notify_one();
+    }
+
+    /// A message has been inserted in this process, and its commit will be announced.
+    pub fn commit_expected(&self) {
+        self.commit_expected.notify_waiters();
     }
 
     /// Something is due, and more may follow with no further notice.

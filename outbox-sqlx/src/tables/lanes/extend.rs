@@ -28,6 +28,8 @@ pub struct Extended {
     pub claims: Vec<Claim>,
     /// Subscribers that got work which is not in `claims`.
     pub unclaimed: BTreeSet<Arc<str>>,
+    /// How many lanes those are.
+    pub unclaimed_lanes: usize,
     /// Whether the router had no room for some lane, or does not run its subscriber.
     pub leaves_lanes_to_others: bool,
 }
@@ -49,6 +51,7 @@ impl Extended {
             if leased.contains(&extension.id) {
                 self.claims.extend(claim(extension, roster, token, lease_ends));
             } else {
+                self.unclaimed_lanes += 1;
                 self.unclaimed.insert(extension.id.subscriber);
             }
         }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::store::{Capacity, SMALL_BODY};
 
 const BOUNDS: Bounds = Bounds { concurrency: 4, max_slow: 16, batch_size: 100, largest_batch: 1 };
 const MS: Duration = Duration::from_millis(1);
@@ -54,6 +55,43 @@ fn it_reads_ahead_only_in_bulk_and_while_turns_end() {
     assert_eq!(scheduler.offer(Admission::Open, now + PATIENCE), None);
     scheduler.enqueue(ticket(Priority::Fresh), (), now);
     assert_eq!(scheduler.offer(Admission::Open, now), None);
+}
+
+#[test]
+fn it_keeps_to_its_share_of_the_relays_lanes() {
+    let now = Instant::now();
+    let mut scheduler = paced(MS, now);
+    scheduler.set_lane_share(10);
+    assert_eq!(scheduler.offer(Admission::Open, now), capacity(10, 100, 100));
+    (0..15).for_each(|_| scheduler.enqueue(ticket(Priority::Fresh), (), now));
+    assert_eq!(scheduler.offer(Admission::Open, now), capacity(5, 100, 100));
+    scheduler.enqueue(ticket(Priority::Fresh), (), now);
+    assert!(scheduler.offer(Admission::Open, now).is_none() && scheduler.is_catching_up(Admission::Open, true, now));
+}
+
+#[test]
+fn it_takes_fewer_messages_of_large_bodies() {
+    let now = Instant::now();
+    let mut scheduler = paced(MS, now);
+    scheduler.saw_sizes(1, 1 << 20);
+    let expected = Capacity { lanes: 16, messages: 16, per_lane: 16, largest_body: 2 << 20 };
+    assert_eq!(scheduler.offer(Admission::Open, now), Some(expected));
+}
+
+#[test]
+fn a_handler_that_takes_a_slice_gets_full_batches_and_no_scraps() {
+    let now = Instant::now();
+    let mut scheduler = Scheduler::new(Bounds { largest_batch: 30, ..BOUNDS }, now);
+    assert_eq!(scheduler.offer(Admission::Open, now), capacity(100, 100, 30));
+    scheduler.enqueue(Ticket { size: 30, ..ticket(Priority::Fresh) }, (), now);
+    assert!(scheduler.join(Ticket { is_probe: true, ..ticket(Priority::Fresh) }, |()| true).is_none());
+    assert!(scheduler.join(Ticket { size: 30, ..ticket(Priority::Fresh) }, |()| true).is_some());
+    assert_eq!(Vec::from_iter(start_all(&mut scheduler).iter().map(|batch| (batch.size, batch.lanes))), [(60, 2)]);
+    scheduler.lanes_due(Priority::Fresh);
+    assert_eq!(scheduler.wanted_claim(Admission::Open, now), None);
+    // If that batch hangs, the other places are used after all.
+    assert_eq!(scheduler.next_deadline(Admission::Open, now), Some(now + PATIENCE));
+    assert!(scheduler.wanted_claim(Admission::Open, now + PATIENCE).is_some());
 }
 
 #[test]
