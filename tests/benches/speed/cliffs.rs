@@ -117,8 +117,7 @@ async fn live(db: &Db, relays: usize) -> LiveCost {
     LiveCost {
         // The producer's are BEGIN, INSERT and COMMIT.
         statements_an_event: calls / EVENTS as f64 - 3.0,
-        // One is the application's.
-        idle_connections_a_relay: connections / relays as f64 - 1.0,
+        idle_connections_a_relay: connections / relays as f64,
     }
 }
 

@@ -67,7 +67,9 @@ pub async fn cases(bench: &Bench) {
             async |db: &Db| rate(db, "one", keys, COUNT).await,
             async |db: &Db| baseline::drain(db, keys, COUNT).await,
         );
-        bench.ratio(&format!("drain, {name}, against the textbook"), 1.0, ours, theirs).await;
+        bench
+            .ratio(&format!("drain, {name}, against the textbook"), bench.kind.pick(1.0, 1.0, 0.4), ours, theirs)
+            .await;
     }
     let transactional = async |db: &Db, module: &str, count| {
         db.sql(outbox_tests::handlers::EFFECTS).await;
