@@ -91,11 +91,15 @@ pub use outbox_macros::{DomainEvent, IntegrationEvent};
 /// `()` or the events to enqueue (see [`Emit`]) and `E` is any sendable error or a [`Failure`]. It stays a plain
 /// function that you can call.
 ///
+/// With `&[MyEvent]`, and `&[Context]` if it wants them, it gets a batch: what is due now, with each key's events in order.
+/// A batch that fails is split until the event at fault is alone.
+///
 /// | option | meaning |
 /// |---|---|
 /// | `subscriber = "email"` | the group that it is ordered and retried with; by default its crate's name |
 /// | `name = "receipt"` | the name that its progress is stored under; by default the function's |
 /// | `was = "old_fn"`, `was = "old_subscriber/old_fn"` | an earlier name, whose work it takes over; repeatable |
+/// | `batch = 200` | the most events in a slice; by default 1,000 |
 ///
 /// A crate that the program never names is not linked, so its handlers do not register: add `use that_crate as _;`.
 ///
@@ -110,6 +114,12 @@ pub use outbox_macros::{DomainEvent, IntegrationEvent};
 /// #[handler(subscriber = "translators")]
 /// async fn confirm(event: &Placed) -> Result<Confirmed, Failure> {
 ///     Ok(Confirmed { order_id: event.order_id })
+/// }
+///
+/// #[handler(subscriber = "search", batch = 200)]
+/// async fn index(events: &[Placed]) -> Result<(), Failure> {
+///     println!("indexing {} orders", events.len());
+///     Ok(())
 /// }
 /// ```
 pub use outbox_macros::handler;

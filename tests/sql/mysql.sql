@@ -25,12 +25,14 @@ SET @`outbox.wait_timeout` = CAST(coalesce(@`outbox.wait_timeout`, @@session.wai
     0), 224)) IS NULL, get_lock(sha2(concat(database(), '.outbox:<id>:', 0), 224), 0), 0); START TRANSACTION;
 
 -- check a handler's transaction
-SELECT CASE WHEN ? = (SELECT token
-    FROM `outbox_<id>`.`outbox_lanes`
-    WHERE lane IN (?, -9223372036854775807) AND subscriber = ?
-    ORDER BY lane DESC LIMIT 1) AND NOT (concat(@@global.read_only, '') NOT IN ('0', 'OFF')) THEN 1 ELSE 0 END
+SELECT (SELECT count(*)
     FROM `outbox_<id>`.`outbox_marks`
-    WHERE position = ? AND handler = ?;
+    WHERE position = ? AND handler = ?) AS c0, (SELECT count(*)
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (lane bigint PATH '$.c0', token bigint PATH '$.c1')) b
+    WHERE b.token <> coalesce((SELECT token
+    FROM `outbox_<id>`.`outbox_lanes`
+    WHERE lane IN (b.lane, -9223372036854775807) AND subscriber = ?
+    ORDER BY lane DESC LIMIT 1), 0) OR concat(@@global.read_only, '') NOT IN ('0', 'OFF')) AS c1;
 
 -- check the counters
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
@@ -266,14 +268,6 @@ SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending A
     WHERE t.state <> 0
     ORDER BY t.head, t.subscriber LIMIT 9;
 
--- load bodies
-SELECT t.id AS c0, t.event_type AS c1, t.aggregate_id AS c2, t.topic AS c3, t.source AS c4, t.content_type AS c5,
-    t.position AS c6, t.created_at AS c7, t.ready_at AS c8, t.size AS c9, CASE WHEN t.size <= 16777216 THEN t.headers
-    END AS c10, CASE WHEN t.size <= 16777216 THEN t.payload END AS c11
-    FROM `outbox_messages` t FORCE INDEX (lane)
-    WHERE lane = ? AND position BETWEEN ? AND ?
-    ORDER BY position;
-
 -- lock due lanes
 SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
     t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
@@ -289,8 +283,11 @@ SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending A
     utf8mb4_bin PATH '$.c1')) b STRAIGHT_JOIN `outbox_lanes` t FORCE INDEX (PRIMARY) ON t.lane = b.lane AND t.subscriber
     = b.subscriber FOR UPDATE /*!80001 OF t */;
 
--- mark a completion
-INSERT IGNORE INTO `outbox_<id>`.`outbox_marks` (position, handler) VALUES (?, ?);
+-- mark completions
+INSERT IGNORE INTO `outbox_<id>`.`outbox_marks` (position, handler) SELECT b.position, b.handler
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (position bigint PATH '$.c0', handler mediumtext CHARACTER SET utf8mb4 COLLATE
+    utf8mb4_bin PATH '$.c1')) b
+    WHERE 1 = 1;
 
 -- mark discards
 INSERT INTO `outbox_marks` (position, handler) SELECT b.position, b.handler
@@ -301,16 +298,16 @@ INSERT INTO `outbox_marks` (position, handler) SELECT b.position, b.handler
 SELECT database();
 
 -- poll
-SELECT timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) AS c0, s.roster AS c1, CASE WHEN
-    concat(@@global.read_only, '') NOT IN ('0', 'OFF') THEN 1 ELSE 0 END AS c2, CASE WHEN s.rescan IS NULL THEN 0 ELSE 1
-    END AS c3, (SELECT seq
+SELECT timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) AS c0, s.roster AS c1, s.next_position AS c2, CASE
+    WHEN concat(@@global.read_only, '') NOT IN ('0', 'OFF') THEN 1 ELSE 0 END AS c3, CASE WHEN s.rescan IS NULL THEN 0
+    ELSE 1 END AS c4, (SELECT seq
     FROM `outbox` FORCE INDEX (due)
     WHERE deliver_at IS NULL AND seq > 0 AND seq > ?
-    ORDER BY seq LIMIT 1) AS c4, (SELECT coalesce(CASE WHEN deliver_at >= '1971-01-01' THEN
+    ORDER BY seq LIMIT 1) AS c5, (SELECT coalesce(CASE WHEN deliver_at >= '1971-01-01' THEN
     CAST(unix_timestamp(deliver_at) * 1000000 AS SIGNED) END, 0)
     FROM `outbox` FORCE INDEX (due)
     WHERE deliver_at IS NOT NULL AND seq > 0
-    ORDER BY deliver_at, seq LIMIT 1) AS c5 , (SELECT due_at
+    ORDER BY deliver_at, seq LIMIT 1) AS c6 , (SELECT due_at
     FROM `outbox_lanes` FORCE INDEX (due)
     WHERE subscriber = ? AND due_at > 0 AND due_at BETWEEN ? AND ? + timestampdiff(MICROSECOND, '1970-01-01',
     utc_timestamp(6))
@@ -336,17 +333,10 @@ SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d
     FROM `outbox_dead_letters` d
     WHERE lane = ? AND position >= ?;
 
--- read a lane's replays
-SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
-    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
-    FROM `outbox_dead_letters` d
-    WHERE d.lane = ? AND d.subscriber = ? AND d.replaying = 1
-    ORDER BY d.position LIMIT ?;
-
 -- read lanes' messages
 SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
     t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, CASE WHEN t.size <=
-    4096 THEN t.headers END AS c11, CASE WHEN t.size <= 4096 THEN t.payload END AS c12
+    1048576 THEN t.headers END AS c11, CASE WHEN t.size <= 1048576 THEN t.payload END AS c12
     FROM ((SELECT position
     FROM `outbox_messages` FORCE INDEX (lane)
     WHERE lane = <id> AND position BETWEEN 1 AND 2
@@ -359,9 +349,19 @@ SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.top
 -- read lanes' only messages
 SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
     t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, CASE WHEN t.size <=
-    4096 THEN t.headers END AS c11, CASE WHEN t.size <= 4096 THEN t.payload END AS c12
+    1048576 THEN t.headers END AS c11, CASE WHEN t.size <= 1048576 THEN t.payload END AS c12
     FROM JSON_TABLE(?, '$[*]' COLUMNS (lane bigint PATH '$.c0', head bigint PATH '$.c1', tail bigint PATH '$.c2')) b
     STRAIGHT_JOIN `outbox_messages` t FORCE INDEX (PRIMARY) ON t.position = b.head AND t.lane = b.lane;
+
+-- read lanes' replays
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
+    FROM (SELECT t.*
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (lane bigint PATH '$.c0')) b STRAIGHT_JOIN `outbox_dead_letters` t FORCE INDEX
+    (PRIMARY) ON t.lane = b.lane AND t.subscriber = ? AND t.replaying = 1 AND t.position <= coalesce((SELECT r.position
+    FROM `outbox_dead_letters` r
+    WHERE r.lane = b.lane AND r.subscriber = ? AND r.replaying = 1
+    ORDER BY r.position LIMIT 1 OFFSET ?), ?)) d;
 
 -- read marks
 SELECT t.position AS c0, t.handler AS c1
@@ -534,7 +534,7 @@ SELECT t.id AS c0, t.event_type AS c1, t.aggregate_id AS c2, t.topic AS c3, t.so
     t.headers END AS c10, CASE WHEN t.size <= 9223372036854775807 THEN t.payload END AS c11
     FROM `outbox_messages` t FORCE INDEX (id)
     WHERE t.position + 0 < 0 AND t.id = CAST(? AS CHAR(36) CHARACTER SET ascii)
-    ORDER BY t.lane ASC, t.position ASC LIMIT 1;
+    ORDER BY t.lane + 0 ASC, t.position ASC LIMIT 1;
 
 -- search unrouted messages
 SELECT CASE WHEN length(t.id) = 36 THEN t.id ELSE insert(insert(insert(insert(lower(replace(t.id, '-', '')), 21, 0,
@@ -618,6 +618,9 @@ SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s
     ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11
     FROM `outbox_state` s
     WHERE s.id = 1 FOR UPDATE SKIP LOCKED;
+
+-- undo a handler's settings
+;
 
 -- write dead letters
 INSERT INTO `outbox_dead_letters` (lane, position, subscriber, dead_at, attempts, replaying, event_type, handler,

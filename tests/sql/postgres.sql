@@ -10,36 +10,13 @@ UPDATE "outbox_lanes" SET due_at = CASE WHEN due_at % $1 > $2 THEN due_at - $2 E
     WHERE due_at < $3;
 
 -- begin
-BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL
-    enable_sort = off; SET LOCAL jit = off; SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL row_security =
-    off; SELECT set_config('idle_in_transaction_session_timeout', least(nullif(date_part('epoch',
-    current_setting('idle_in_transaction_session_timeout')::interval) * 1000, 0), 600000)::bigint::text, true),
-    set_config('statement_timeout', least(nullif(date_part('epoch', current_setting('statement_timeout')::interval) *
-    1000, 0), 600000)::bigint::text, true), set_config('tcp_user_timeout',
-    least(nullif(rtrim(current_setting('tcp_user_timeout'), 'ms')::bigint, 0), 600000)::bigint::text, true),
-    pg_advisory_xact_lock_shared((<id> # '"outbox_state"'::regclass::oid::bigint));
+BEGIN;
 
 -- begin a handler's transaction
-BEGIN; SELECT set_config('idle_in_transaction_session_timeout', least(nullif(date_part('epoch',
-    current_setting('idle_in_transaction_session_timeout')::interval) * 1000, 0), 900000)::bigint::text, true),
-    set_config('statement_timeout', least(nullif(date_part('epoch', current_setting('statement_timeout')::interval) *
-    1000, 0), 900000)::bigint::text, true), set_config('tcp_user_timeout',
-    least(nullif(rtrim(current_setting('tcp_user_timeout'), 'ms')::bigint, 0), 900000)::bigint::text, true),
-    pg_advisory_xact_lock_shared((<id> # '"outbox_state"'::regclass::oid::bigint)), set_config('outbox.own_role',
-    current_setting('role'), true), set_config('outbox.own_path', current_setting('search_path'), true);
+BEGIN;
 
 -- check a handler's transaction
-SELECT
-    WHERE set_config('outbox.handlers_role', current_setting('role'), true) || set_config('outbox.handlers_path',
-    current_setting('search_path'), true) IS NULL; SELECT
-    WHERE CASE WHEN current_setting('outbox.own_role', true) <> '' THEN set_config('role',
-    current_setting('outbox.own_role'), true) || set_config('search_path', current_setting('outbox.own_path'), true) IS
-    NULL END; SELECT CASE WHEN (<id>)::bigint = (SELECT token
-    FROM "outbox_lanes"
-    WHERE lane IN ((<id>)::bigint, -9223372036854775807) AND subscriber = E'main'::text
-    ORDER BY lane DESC LIMIT 1) AND NOT (current_setting('transaction_read_only') = 'on') THEN 1 ELSE 0 END
-    FROM "outbox_marks"
-    WHERE position = (1)::bigint AND handler = E'main/write'::text;
+SELECT pg_catalog.txid_current_if_assigned();
 
 -- check the counters
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4, (SELECT
@@ -133,12 +110,30 @@ SELECT (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS
     ORDER BY deliver_at, seq LIMIT 1) AS c6;
 
 -- delete dead letters
-DELETE
+WITH write0 AS (INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token, step, deaths,
+    letters, state, progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token,
+    b.step, b.deaths, b.letters, b.state, b.progress, b.trouble
+    FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[],
+    $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::text[], $13::text[]) AS b(lane, subscriber, head,
+    tail, pending, due_at, token, step, deaths, letters, state, progress, trouble) ON CONFLICT (lane, subscriber) DO
+    UPDATE SET head = excluded.head, tail = excluded.tail, pending = excluded.pending, due_at = excluded.due_at, token =
+    excluded.token, step = excluded.step, deaths = excluded.deaths, letters = excluded.letters, state = excluded.state,
+    progress = excluded.progress, trouble = excluded.trouble) DELETE
     FROM "outbox_dead_letters"
     WHERE ctid = ANY(ARRAY(SELECT t.ctid
     FROM unnest($14::bigint[], $15::bigint[], $16::text[]) AS b(lane, position, subscriber), LATERAL (SELECT ctid
     FROM "outbox_dead_letters" t
     WHERE t.lane = b.lane AND t.position = b.position AND t.subscriber = b.subscriber OFFSET 0) t));
+
+-- delete finished lanes
+DELETE
+    FROM "outbox_lanes" t
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[]) AS b(lane, subscriber, token, head), LATERAL
+    (SELECT ctid
+    FROM "outbox_lanes" t
+    WHERE t.lane = b.lane AND t.subscriber = b.subscriber AND t.token = b.token AND t.tail < b.head AND t.letters = 0
+    OFFSET 0 FOR UPDATE) t)) RETURNING t.lane AS c0, t.subscriber AS c1, t.token AS c2;
 
 -- delete lanes
 DELETE
@@ -149,7 +144,12 @@ DELETE
     WHERE t.lane = b.lane AND t.subscriber = b.subscriber OFFSET 0) t));
 
 -- delete marks
-DELETE
+WITH write0 AS (DELETE
+    FROM "outbox_messages"
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($1::bigint[], $2::bigint[]) AS b(position, lane), LATERAL (SELECT ctid
+    FROM "outbox_messages" t
+    WHERE t.position = b.position AND t.lane = b.lane OFFSET 0) t))) DELETE
     FROM "outbox_marks"
     WHERE ctid = ANY(ARRAY(SELECT t.ctid
     FROM unnest($3::bigint[]) AS b(position), LATERAL (SELECT ctid
@@ -164,14 +164,6 @@ DELETE
     FROM "outbox" t
     WHERE t.seq = b.seq OFFSET 0) t));
 
--- delete old messages
-DELETE
-    FROM "outbox_messages"
-    WHERE ctid = ANY(ARRAY(SELECT t.ctid
-    FROM unnest($1::bigint[], $2::bigint[]) AS b(position, lane), LATERAL (SELECT ctid
-    FROM "outbox_messages" t
-    WHERE t.position = b.position AND t.lane = b.lane OFFSET 0) t));
-
 -- delete waiting messages
 DELETE
     FROM "outbox_messages"
@@ -184,11 +176,12 @@ DELETE
 INSERT INTO "outbox" (id, event_type, aggregate_id, payload, topic, headers, flags) SELECT (b.id)::uuid, b.event_type,
     b.aggregate_id, (b.payload)::json, b.topic, (b.headers)::json, b.flags
     FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::bigint[]) AS b(id,
-    event_type, aggregate_id, payload, topic, headers, flags) RETURNING pg_notify('outbox', '');
+    event_type, aggregate_id, payload, topic, headers, flags) RETURNING pg_notify('outbox', 'one');
 
 -- extend lanes
-INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token) SELECT b.lane, b.subscriber, b.head,
-    b.tail, b.pending, b.due_at, b.token
+WITH write0 AS (UPDATE "outbox_state" SET next_position = $1, roster = $2, rescan = $3, blocked = $4, packed = $5
+    WHERE id = 1) INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token) SELECT b.lane,
+    b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token
     FROM unnest($6::bigint[], $7::text[], $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::bigint[]) AS
     b(lane, subscriber, head, tail, pending, due_at, token) ON CONFLICT (lane, subscriber) DO UPDATE SET head = CASE
     WHEN "outbox_lanes".pending = 0 AND "outbox_lanes".token IS NULL THEN excluded.head ELSE "outbox_lanes".head END,
@@ -269,7 +262,7 @@ SELECT t.position AS c0, t.lane AS c1
     ORDER BY t.position DESC LIMIT 1000;
 
 -- give a handler's settings back
-; SELECT
+SELECT
     WHERE set_config('role', current_setting('outbox.handlers_role'), true) || set_config('search_path',
     current_setting('outbox.handlers_path'), true) IS NULL;
 
@@ -309,22 +302,6 @@ SELECT CASE WHEN pid IS NOT NULL THEN virtualtransaction END
     FROM pg_database
     WHERE datname = current_database());
 
--- load bodies
-SELECT t.id AS c0, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
-    'UTF8' END::name)) AS c1, convert_to(t.aggregate_id, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
-    'SQL_ASCII' ELSE 'UTF8' END::name)) AS c2, convert_to(t.topic, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c3, convert_to(t.source, (SELECT CASE getdatabaseencoding() WHEN
-    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c4, convert_to(t.content_type, (SELECT CASE
-    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, t.position AS c6,
-    t.created_at AS c7, t.ready_at AS c8, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) AS
-    c9, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <= 16777216 THEN
-    convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
-    END::name)) END AS c10, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <=
-    16777216 THEN t.payload END AS c11
-    FROM "outbox_messages" t
-    WHERE lane = $1 AND position BETWEEN $2 AND $3
-    ORDER BY position;
-
 -- lock due lanes
 SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
     t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
@@ -349,15 +326,47 @@ SELECT 1
     FROM pg_replication_slots
     WHERE database = current_database());
 
--- mark a completion
-INSERT INTO "outbox_marks" (position, handler) VALUES ($1, $2) ON CONFLICT DO NOTHING;
+-- mark completions
+WITH marked AS (INSERT INTO "outbox_marks" (position, handler) SELECT b.position, b.handler
+    FROM unnest($1::bigint[], $2::text[]) AS b(position, handler)
+    WHERE 1 = 1 ON CONFLICT DO NOTHING RETURNING pg_catalog.txid_current_if_assigned() AS id) SELECT (SELECT count(*)
+    FROM marked) AS c0, (SELECT count(*)
+    FROM unnest($3::bigint[], $4::bigint[]) AS b(lane, token)
+    WHERE b.token <> coalesce((SELECT token
+    FROM "outbox_lanes"
+    WHERE lane IN (b.lane, -9223372036854775807) AND subscriber = $5
+    ORDER BY lane DESC LIMIT 1), 0)) AS c1, (SELECT max(id)
+    FROM marked) AS c2
+    WHERE concat(set_config('idle_in_transaction_session_timeout', least(nullif(date_part('epoch',
+    current_setting('idle_in_transaction_session_timeout')::interval) * 1000, 0), 900000)::bigint::text, true),
+    set_config('statement_timeout', least(nullif(date_part('epoch', current_setting('statement_timeout')::interval) *
+    1000, 0), 900000)::bigint::text, true), set_config('tcp_user_timeout',
+    least(nullif(rtrim(current_setting('tcp_user_timeout'), 'ms')::bigint, 0), 900000)::bigint::text, true),
+    pg_advisory_xact_lock_shared((<id> # to_regclass('"outbox_state"')::oid::bigint)), set_config('enable_seqscan',
+    split_part($6, ' ', 1), true), set_config('plan_cache_mode', split_part($6, ' ', 2), true),
+    set_config('outbox.own_role', current_setting('role'), true), set_config('outbox.own_path',
+    current_setting('search_path'), true)) IS NOT NULL;
 
 -- mark discards
-INSERT INTO "outbox_marks" (position, handler) SELECT b.position, b.handler
+WITH write0 AS (INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token, step, deaths,
+    letters, state, progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token,
+    b.step, b.deaths, b.letters, b.state, b.progress, b.trouble
+    FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[],
+    $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::text[], $13::text[]) AS b(lane, subscriber, head,
+    tail, pending, due_at, token, step, deaths, letters, state, progress, trouble) ON CONFLICT (lane, subscriber) DO
+    UPDATE SET head = excluded.head, tail = excluded.tail, pending = excluded.pending, due_at = excluded.due_at, token =
+    excluded.token, step = excluded.step, deaths = excluded.deaths, letters = excluded.letters, state = excluded.state,
+    progress = excluded.progress, trouble = excluded.trouble) , write1 AS (DELETE
+    FROM "outbox_dead_letters"
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($14::bigint[], $15::bigint[], $16::text[]) AS b(lane, position, subscriber), LATERAL (SELECT ctid
+    FROM "outbox_dead_letters" t
+    WHERE t.lane = b.lane AND t.position = b.position AND t.subscriber = b.subscriber OFFSET 0) t))) INSERT INTO
+    "outbox_marks" (position, handler) SELECT b.position, b.handler
     FROM unnest($17::bigint[], $18::text[]) AS b(position, handler) ON CONFLICT DO NOTHING;
 
 -- move a range of new messages
-WITH moved AS ( DELETE
+WITH moved AS (DELETE
     FROM "outbox"
     WHERE deliver_at IS NULL AND seq > 0 AND seq BETWEEN $1 AND $2 AND seq = ($3::bigint[])[width_bucket(seq,
     $3::bigint[])] RETURNING *, width_bucket(seq, $3::bigint[]) AS place) INSERT INTO "outbox_messages" (position, lane,
@@ -383,50 +392,46 @@ WITH moved AS ( DELETE
     FROM moved t;
 
 -- notify other relays
-SELECT pg_notify('outbox', '');
+SELECT pg_notify('outbox', 'lanes');
 
 -- poll
-SET LOCAL row_security = off; SELECT (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c0,
-    s.roster AS c1, CASE WHEN current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c2, CASE WHEN
-    s.rescan IS NULL THEN 0 ELSE 1 END AS c3, (SELECT seq
+SELECT (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c0, s.roster AS c1, s.next_position AS
+    c2, CASE WHEN current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c3, CASE WHEN s.rescan IS NULL
+    THEN 0 ELSE 1 END AS c4, (SELECT seq
     FROM "outbox"
-    WHERE deliver_at IS NULL AND seq > 0 AND seq > (0)::bigint
-    ORDER BY deliver_at, seq LIMIT 1) AS c4, (SELECT coalesce((CASE WHEN deliver_at >= '1971-01-01 00:00+00' THEN
+    WHERE deliver_at IS NULL AND seq > 0 AND seq > $1
+    ORDER BY deliver_at, seq LIMIT 1) AS c5, (SELECT coalesce((CASE WHEN deliver_at >= '1971-01-01 00:00+00' THEN
     least(date_part('epoch', deliver_at), 1e12) * 1000000 END)::bigint, 0)
     FROM "outbox"
     WHERE deliver_at IS NOT NULL AND seq > 0
-    ORDER BY deliver_at, seq LIMIT 1) AS c5 , (SELECT due_at
+    ORDER BY deliver_at, seq LIMIT 1) AS c6 , (SELECT due_at
     FROM "outbox_lanes"
-    WHERE subscriber = E'broker'::text AND due_at > 0 AND due_at BETWEEN (0)::bigint AND (3600000000)::bigint + (SELECT
-    (date_part('epoch', statement_timestamp()) * 1000000)::bigint)
+    WHERE subscriber = $2 AND due_at > 0 AND due_at BETWEEN $3 AND $4 + (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint)
     ORDER BY due_at LIMIT 1), (SELECT due_at
     FROM "outbox_lanes"
-    WHERE subscriber = E'broker'::text AND due_at > 0 AND due_at BETWEEN (1000000000000000000)::bigint AND
-    (<id>)::bigint + (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint)
+    WHERE subscriber = $2 AND due_at > 0 AND due_at BETWEEN $5 AND $6 + (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint)
     ORDER BY due_at LIMIT 1), (SELECT due_at
     FROM "outbox_lanes"
-    WHERE subscriber = E'main'::text AND due_at > 0 AND due_at BETWEEN (0)::bigint AND (3600000000)::bigint + (SELECT
-    (date_part('epoch', statement_timestamp()) * 1000000)::bigint)
+    WHERE subscriber = $7 AND due_at > 0 AND due_at BETWEEN $8 AND $9 + (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint)
     ORDER BY due_at LIMIT 1), (SELECT due_at
     FROM "outbox_lanes"
-    WHERE subscriber = E'main'::text AND due_at > 0 AND due_at BETWEEN (1000000000000000000)::bigint AND (<id>)::bigint
-    + (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint)
+    WHERE subscriber = $7 AND due_at > 0 AND due_at BETWEEN $10 AND $11 + (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint)
     ORDER BY due_at LIMIT 1)
     FROM "outbox_state" s
     WHERE s.id = 1;
+
+-- read a handler's settings
+SELECT current_setting('enable_seqscan') || ' ' || current_setting('plan_cache_mode');
 
 -- read a key's dead letters
 SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
     d.attempts AS c6, d.progress AS c7, d.replaying AS c8
     FROM "outbox_dead_letters" d
     WHERE lane = $1 AND position >= $2;
-
--- read a lane's replays
-SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
-    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
-    FROM "outbox_dead_letters" d
-    WHERE d.lane = $1 AND d.subscriber = $2 AND d.replaying = 1
-    ORDER BY d.position LIMIT $3;
 
 -- read lanes' messages
 SELECT t.lane AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
@@ -436,14 +441,25 @@ SELECT t.lane AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdataba
     getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(t.content_type,
     (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6, t.position AS
     c7, t.created_at AS c8, t.ready_at AS c9, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0))
-    AS c10, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <= 4096 THEN
+    AS c10, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <= 1048576 THEN
     convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
-    END::name)) END AS c11, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <= 4096
-    THEN t.payload END AS c12
+    END::name)) END AS c11, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <=
+    1048576 THEN t.payload END AS c12
     FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS b(lane, head, tail), LATERAL ( SELECT *
     FROM "outbox_messages" t
     WHERE t.lane = b.lane AND t.position BETWEEN b.head AND b.tail
     ORDER BY t.position LIMIT $4) t;
+
+-- read lanes' replays
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
+    FROM (SELECT t.*
+    FROM unnest($1::bigint[]) AS b(lane), LATERAL (SELECT *
+    FROM "outbox_dead_letters" t
+    WHERE t.lane = b.lane AND t.subscriber = $2 AND t.replaying = 1 AND t.position <= coalesce((SELECT r.position
+    FROM "outbox_dead_letters" r
+    WHERE r.lane = b.lane AND r.subscriber = $2 AND r.replaying = 1
+    ORDER BY r.position LIMIT 1 OFFSET $3), $4) OFFSET 0) t) d;
 
 -- read marks
 SELECT t.position AS c0, t.handler AS c1
@@ -478,9 +494,14 @@ SELECT *
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
     0)) AS c13, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN octet_length(t.payload_bytes) >
-    0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END END AS c15
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload)
+    IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END ELSE (SELECT body
+    FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
+    WHERE octet_length(body) <= 0) END END AS c15
     FROM "outbox" t
     WHERE t.deliver_at IS NULL AND t.seq > 0 AND t.seq > $1
     ORDER BY deliver_at, seq LIMIT $2) a
@@ -510,9 +531,14 @@ SELECT *
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
     0)) AS c13, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN octet_length(t.payload_bytes) >
-    0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END END AS c15
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload)
+    IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END ELSE (SELECT body
+    FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
+    WHERE octet_length(body) <= 0) END END AS c15
     FROM "outbox" t
     WHERE t.seq > 0 AND t.deliver_at < '1971-01-01 00:00+00'
     ORDER BY deliver_at, seq LIMIT $2) b
@@ -542,9 +568,14 @@ SELECT *
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
     0)) AS c13, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN octet_length(t.payload_bytes) >
-    0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END END AS c15
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload)
+    IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END ELSE (SELECT body
+    FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
+    WHERE octet_length(body) <= 0) END END AS c15
     FROM "outbox" t
     WHERE t.seq > 0 AND t.deliver_at >= '1971-01-01 00:00+00' AND t.deliver_at <= statement_timestamp()
     ORDER BY deliver_at, seq LIMIT $2) c;
@@ -575,9 +606,14 @@ SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.deliver_at IS NULL THEN 0 WHEN t.
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
     0)) AS c13, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN octet_length(t.payload_bytes) >
-    0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END END AS c15
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload)
+    IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END ELSE (SELECT body
+    FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
+    WHERE octet_length(body) <= 0) END END AS c15
     FROM "outbox" t
     WHERE t.deliver_at IS NULL AND t.seq > 0 AND t.seq > $1
     ORDER BY deliver_at, seq LIMIT $2;
@@ -617,6 +653,68 @@ SELECT s.roster AS c0, t.document AS c1, (SELECT (date_part('epoch', statement_t
     FROM "outbox_state" s JOIN "outbox_topology" t ON t.id = 1 LEFT JOIN "outbox_relays" r ON 1 = 1
     WHERE s.id = 1;
 
+-- read the route state and a few new messages
+SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4, (SELECT
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c5, CASE WHEN
+    current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c6, (SELECT CASE WHEN
+    has_sequence_privilege(counter, 'SELECT, USAGE') THEN pg_sequence_last_value(counter) END
+    FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found) AS c7, CASE WHEN
+    (SELECT seqcache <> 1 OR seqincrement < 0
+    FROM pg_sequence
+    WHERE seqrelid = (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass)) THEN 2 WHEN (SELECT seq
+    FROM "outbox"
+    WHERE seq > (SELECT CASE WHEN has_sequence_privilege(counter, 'SELECT, USAGE') THEN pg_sequence_last_value(counter)
+    END
+    FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found)
+    ORDER BY seq LIMIT 1) IS NOT NULL THEN 1 ELSE 0 END AS c8, (SELECT position
+    FROM "outbox_messages"
+    WHERE position > 0
+    ORDER BY position DESC LIMIT 1) AS c9, (SELECT -position
+    FROM "outbox_messages"
+    WHERE position < 0
+    ORDER BY position LIMIT 1) AS c10, CASE WHEN (SELECT seq
+    FROM "outbox"
+    WHERE deliver_at <= statement_timestamp() AND seq > 0
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11, t.seq AS c12, t.flags AS c13, CASE WHEN
+    t.deliver_at IS NULL THEN 0 WHEN t.deliver_at < '1971-01-01 00:00+00' THEN 1 ELSE 2 END AS c14, CASE WHEN (SELECT
+    seq
+    FROM "outbox"
+    WHERE deliver_at <= statement_timestamp() AND seq > 0
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c15, t.id AS c16, convert_to((t.event_type)::text,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c17, convert_to(CASE
+    WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN (t.aggregate_id)::text END, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c18, convert_to(CASE WHEN
+    octet_length(trim(t.topic)) > 0 THEN substr((t.topic)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c19, convert_to(CASE WHEN octet_length(trim(t.source)) > 0
+    THEN substr((t.source)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c20, convert_to(CASE WHEN octet_length(trim(t.content_type)) > 0 THEN
+    substr((t.content_type)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c21, 0 AS c22, coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN
+    least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint)) AS c23, greatest(coalesce((CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.ready_at >=
+    '1971-01-01 00:00+00' THEN least(date_part('epoch', t.ready_at), 1e12) * 1000000 END)::bigint, 0), coalesce((CASE
+    WHEN t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) * 1000000
+    END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) *
+    1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c24,
+    (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
+    coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
+    0)) AS c25, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
+    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c26, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload)
+    IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END ELSE (SELECT body
+    FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
+    WHERE octet_length(body) <= 0) END END AS c27
+    FROM "outbox_state" s LEFT JOIN (SELECT *
+    FROM "outbox" t
+    WHERE t.deliver_at IS NULL AND t.seq > 0 AND t.seq > $1
+    ORDER BY deliver_at, seq LIMIT $2) t ON true
+    WHERE s.id = 1;
+
 -- read the schema's version
 SELECT version AS c0, readable_by AS c1
     FROM "outbox_schema"
@@ -648,6 +746,50 @@ DELETE
     FROM "outbox_relays"
     WHERE id = $1;
 
+-- route a few messages
+WITH locked AS (UPDATE "outbox_state" SET next_position = $1, blocked = $2
+    WHERE id = (SELECT id
+    FROM "outbox_state"
+    WHERE id = 1 AND next_position = $3 AND roster = $4 AND rescan IS NULL AND blocked = 0 AND packed = 0 FOR UPDATE
+    SKIP LOCKED) RETURNING 1) , moved AS (DELETE
+    FROM "outbox"
+    WHERE deliver_at IS NULL AND seq > 0 AND seq BETWEEN $5 AND $6 AND seq = ($7::bigint[])[width_bucket(seq,
+    $7::bigint[])] AND EXISTS (SELECT
+    FROM locked) RETURNING *, width_bucket(seq, $7::bigint[]) AS place) , copied AS (INSERT INTO "outbox_messages"
+    (position, lane, flags, routed_at, id, event_type, aggregate_id, topic, source, content_type, headers, created_at,
+    ready_at, size, payload) SELECT ($8::bigint[])[t.place], ($9::bigint[])[t.place], ($10::bigint[])[t.place], (SELECT
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint), t.id, (t.event_type)::text, CASE WHEN
+    octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN (t.aggregate_id)::text END, CASE WHEN
+    octet_length(trim(t.topic)) > 0 THEN substr((t.topic)::text, 1, 2048) END, CASE WHEN octet_length(trim(t.source)) >
+    0 THEN substr((t.source)::text, 1, 2048) END, CASE WHEN octet_length(trim(t.content_type)) > 0 THEN
+    substr((t.content_type)::text, 1, 2048) END, (t.headers)::text, coalesce((CASE WHEN t.created_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.deliver_at >=
+    '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint)), greatest(coalesce((CASE WHEN t.deliver_at >=
+    '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (CASE WHEN
+    t.ready_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.ready_at), 1e12) * 1000000 END)::bigint, 0),
+    coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) *
+    1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at),
+    1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))),
+    (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
+    coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
+    0)), CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END
+    FROM moved t RETURNING 1) , extended AS (INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at,
+    token) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token
+    FROM unnest($11::bigint[], $12::text[], $13::bigint[], $14::bigint[], $15::bigint[], $16::bigint[], $17::bigint[])
+    AS b(lane, subscriber, head, tail, pending, due_at, token)
+    WHERE (SELECT count(*)
+    FROM copied) > 0 ON CONFLICT (lane, subscriber) DO UPDATE SET head = CASE WHEN "outbox_lanes".pending = 0 AND
+    "outbox_lanes".token IS NULL THEN excluded.head ELSE "outbox_lanes".head END, due_at = CASE WHEN
+    "outbox_lanes".pending = 0 AND "outbox_lanes".due_at >= $18 THEN $19 ELSE "outbox_lanes".due_at END, tail =
+    excluded.tail, pending = "outbox_lanes".pending + excluded.pending RETURNING lane, subscriber, token) SELECT
+    w.has_lock AS c0, t.lane AS c1, t.subscriber AS c2, t.token AS c3
+    FROM (SELECT count(*) AS has_lock
+    FROM locked) w LEFT JOIN extended t ON true
+    WHERE w.has_lock = 0 OR 1 / ((SELECT count(*)
+    FROM copied) = $20)::int = 1;
+
 -- search messages
 SELECT t.id AS c0, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)) AS c1, convert_to(t.aggregate_id, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
@@ -662,7 +804,7 @@ SELECT t.id AS c0, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() W
     9223372036854775807 THEN t.payload END AS c11
     FROM "outbox_messages" t
     WHERE t.position + 0 < 0 AND t.id = ($1)::uuid
-    ORDER BY t.lane ASC, t.position ASC LIMIT 1;
+    ORDER BY t.lane + 0 ASC, t.position ASC LIMIT 1;
 
 -- search unrouted messages
 SELECT t.id AS c0, convert_to((t.event_type)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
@@ -686,16 +828,30 @@ SELECT t.id AS c0, convert_to((t.event_type)::text, (SELECT CASE getdatabaseenco
     coalesce(octet_length(t.headers::text), 0) + coalesce(pg_column_size(t.payload)::bigint * CASE WHEN
     pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END, 0)) AS c9, CASE WHEN
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
-    coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
-    0)) <= 9223372036854775807 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c10, CASE WHEN (coalesce(octet_length(t.payload_bytes), 0)::bigint +
-    coalesce(octet_length(t.headers::text), 0) + coalesce(pg_column_size(t.payload)::bigint * CASE WHEN
-    pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END, 0)) <= 9223372036854775807 THEN CASE WHEN
-    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE
-    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END END AS c11
+    coalesce(pg_column_size(t.payload), 0)) <= 9223372036854775807 THEN convert_to((t.headers)::text, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c10, CASE WHEN
+    (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
+    coalesce(pg_column_size(t.payload), 0)) <= 9223372036854775807 THEN CASE WHEN pg_column_compression(t.payload) IS
+    NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END ELSE (SELECT
+    body
+    FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
+    WHERE octet_length(body) <= 9223372036854775807) END END AS c11
     FROM "outbox" t
     WHERE 1 = 1 AND lower((t.id)::text) = $1
     ORDER BY t.seq + 0 DESC LIMIT 1;
+
+-- set up a relay's session
+SET default_transaction_isolation = 'read committed'; SET enable_seqscan = off; SET enable_bitmapscan = off; SET
+    enable_sort = off; SET jit = off; SET row_security = off; SET plan_cache_mode = force_generic_plan; SELECT
+    set_config('idle_in_transaction_session_timeout', least(nullif(date_part('epoch',
+    current_setting('idle_in_transaction_session_timeout')::interval) * 1000, 0), 600000)::bigint::text, false),
+    set_config('statement_timeout', least(nullif(date_part('epoch', current_setting('statement_timeout')::interval) *
+    1000, 0), 600000)::bigint::text, false), set_config('tcp_user_timeout',
+    least(nullif(rtrim(current_setting('tcp_user_timeout'), 'ms')::bigint, 0), 600000)::bigint::text, false),
+    pg_advisory_lock_shared((<id> # to_regclass('"outbox_state"')::oid::bigint));
 
 -- take the lock for pruning
 SELECT id
@@ -710,7 +866,7 @@ SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s
     WHERE s.id = 1 FOR UPDATE;
 
 -- touch every table
-SET LOCAL row_security = off; SELECT 1
+SELECT 1
     FROM "outbox"
     WHERE 1 = 0
     UNION ALL SELECT 1
@@ -767,10 +923,26 @@ SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s
     FROM "outbox_state" s
     WHERE s.id = 1 FOR UPDATE SKIP LOCKED;
 
+-- undo a handler's settings
+SELECT
+    WHERE set_config('outbox.handlers_role', current_setting('role'), true) || set_config('outbox.handlers_path',
+    current_setting('search_path'), true) IS NULL; SELECT
+    WHERE CASE WHEN current_setting('outbox.own_role', true) <> '' THEN set_config('role',
+    current_setting('outbox.own_role'), true) || set_config('search_path', current_setting('outbox.own_path'), true) IS
+    NULL END;
+
 -- write dead letters
-INSERT INTO "outbox_dead_letters" (lane, position, subscriber, dead_at, attempts, replaying, event_type, handler,
-    error, progress) SELECT b.lane, b.position, b.subscriber, b.dead_at, b.attempts, b.replaying, b.event_type,
-    b.handler, b.error, b.progress
+WITH write0 AS (INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token, step, deaths,
+    letters, state, progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token,
+    b.step, b.deaths, b.letters, b.state, b.progress, b.trouble
+    FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[],
+    $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::text[], $13::text[]) AS b(lane, subscriber, head,
+    tail, pending, due_at, token, step, deaths, letters, state, progress, trouble) ON CONFLICT (lane, subscriber) DO
+    UPDATE SET head = excluded.head, tail = excluded.tail, pending = excluded.pending, due_at = excluded.due_at, token =
+    excluded.token, step = excluded.step, deaths = excluded.deaths, letters = excluded.letters, state = excluded.state,
+    progress = excluded.progress, trouble = excluded.trouble) INSERT INTO "outbox_dead_letters" (lane, position,
+    subscriber, dead_at, attempts, replaying, event_type, handler, error, progress) SELECT b.lane, b.position,
+    b.subscriber, b.dead_at, b.attempts, b.replaying, b.event_type, b.handler, b.error, b.progress
     FROM unnest($14::bigint[], $15::bigint[], $16::text[], $17::bigint[], $18::bigint[], $19::bigint[], $20::text[],
     $21::text[], $22::text[], $23::text[]) AS b(lane, position, subscriber, dead_at, attempts, replaying, event_type,
     handler, error, progress) ON CONFLICT (lane, position, subscriber) DO UPDATE SET dead_at = excluded.dead_at,

@@ -13,12 +13,15 @@ UPDATE "outbox_lanes" SET due_at = CASE WHEN due_at % ? > ? THEN due_at - ? ELSE
 BEGIN IMMEDIATE;
 
 -- check a handler's transaction
-SELECT CASE WHEN ? = (SELECT token
-    FROM "outbox_lanes"
-    WHERE lane IN (?, -9223372036854775807) AND subscriber = ?
-    ORDER BY lane DESC LIMIT 1) AND NOT (1 = 0) THEN 1 ELSE 0 END
+SELECT (SELECT count(*)
     FROM "outbox_marks"
-    WHERE position = ? AND handler = ?;
+    WHERE position = ? AND handler = ?) AS c0, (SELECT count(*)
+    FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS token
+    FROM json_each(?)) b
+    WHERE b.token <> coalesce((SELECT token
+    FROM "outbox_lanes"
+    WHERE lane IN (b.lane, -9223372036854775807) AND subscriber = ?
+    ORDER BY lane DESC LIMIT 1), 0) OR 1 = 0) AS c1;
 
 -- check the counters
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
@@ -271,14 +274,6 @@ SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending A
     WHERE t.state <> 0
     ORDER BY t.head, t.subscriber LIMIT 9;
 
--- load bodies
-SELECT t.id AS c0, t.event_type AS c1, t.aggregate_id AS c2, t.topic AS c3, t.source AS c4, t.content_type AS c5,
-    t.position AS c6, t.created_at AS c7, t.ready_at AS c8, t.size AS c9, CASE WHEN t.size <= 16777216 THEN
-    CAST(t.headers AS TEXT) END AS c10, CASE WHEN t.size <= 16777216 THEN t.payload END AS c11
-    FROM "outbox_messages" t
-    WHERE lane = ? AND position BETWEEN ? AND ?
-    ORDER BY position;
-
 -- lock due lanes
 SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
     t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
@@ -293,8 +288,11 @@ SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending A
     FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS subscriber
     FROM json_each(?)) b CROSS JOIN "outbox_lanes" t ON t.lane = b.lane AND t.subscriber = b.subscriber;
 
--- mark a completion
-INSERT INTO "outbox_marks" (position, handler) VALUES (?, ?) ON CONFLICT DO NOTHING;
+-- mark completions
+INSERT INTO "outbox_marks" (position, handler) SELECT b.position, b.handler
+    FROM (SELECT value ->> '$.c0' AS position, value ->> '$.c1' AS handler
+    FROM json_each(?)) b
+    WHERE 1 = 1 ON CONFLICT DO NOTHING;
 
 -- mark discards
 INSERT INTO "outbox_marks" (position, handler) SELECT b.position, b.handler
@@ -303,15 +301,16 @@ INSERT INTO "outbox_marks" (position, handler) SELECT b.position, b.handler
     WHERE true ON CONFLICT DO NOTHING;
 
 -- poll
-SELECT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c0, s.roster AS c1, CASE WHEN 1 =
-    0 THEN 1 ELSE 0 END AS c2, CASE WHEN s.rescan IS NULL THEN 0 ELSE 1 END AS c3, (SELECT seq
+SELECT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c0, s.roster AS c1,
+    s.next_position AS c2, CASE WHEN 1 = 0 THEN 1 ELSE 0 END AS c3, CASE WHEN s.rescan IS NULL THEN 0 ELSE 1 END AS c4,
+    (SELECT seq
     FROM "outbox"
     WHERE due_day IS NULL AND seq > 0 AND seq > ?
-    ORDER BY due_day, seq LIMIT 1) AS c4, (SELECT coalesce((nullif(max(CAST(round((julianday(deliver_at) - 2440587.5) *
+    ORDER BY due_day, seq LIMIT 1) AS c5, (SELECT coalesce((nullif(max(CAST(round((julianday(deliver_at) - 2440587.5) *
     86400000) AS INTEGER), 31536000000), 31536000000) * 1000), 0)
     FROM "outbox"
     WHERE due_day IS NOT NULL AND seq > 0
-    ORDER BY due_day, seq LIMIT 1) AS c5 , (SELECT due_at
+    ORDER BY due_day, seq LIMIT 1) AS c6 , (SELECT due_at
     FROM "outbox_lanes"
     WHERE subscriber = ? AND due_at > 0 AND due_at BETWEEN ? AND ? + (CAST(round((julianday('now') - 2440587.5) *
     86400000) AS INTEGER) * 1000)
@@ -337,22 +336,26 @@ SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d
     FROM "outbox_dead_letters" d
     WHERE lane = ? AND position >= ?;
 
--- read a lane's replays
-SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
-    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
-    FROM "outbox_dead_letters" d
-    WHERE d.lane = ? AND d.subscriber = ? AND d.replaying = 1
-    ORDER BY d.position LIMIT ?;
-
 -- read lanes' messages
 SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
     t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, CASE WHEN t.size <=
-    4096 THEN CAST(t.headers AS TEXT) END AS c11, CASE WHEN t.size <= 4096 THEN t.payload END AS c12
+    1048576 THEN CAST(t.headers AS TEXT) END AS c11, CASE WHEN t.size <= 1048576 THEN t.payload END AS c12
     FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS head, value ->> '$.c2' AS tail
     FROM json_each(?)) b CROSS JOIN "outbox_messages" t ON t.position IN ( SELECT position
     FROM "outbox_messages"
     WHERE lane = b.lane AND position BETWEEN b.head AND b.tail
     ORDER BY position LIMIT ?);
+
+-- read lanes' replays
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
+    FROM (SELECT t.*
+    FROM (SELECT value ->> '$.c0' AS lane
+    FROM json_each(?)) b CROSS JOIN "outbox_dead_letters" t ON t.lane = b.lane AND t.subscriber = ? AND t.replaying = 1
+    AND t.position <= coalesce((SELECT r.position
+    FROM "outbox_dead_letters" r
+    WHERE r.lane = b.lane AND r.subscriber = ? AND r.replaying = 1
+    ORDER BY r.position LIMIT 1 OFFSET ?), ?)) d;
 
 -- read marks
 SELECT t.position AS c0, t.handler AS c1
@@ -541,7 +544,7 @@ SELECT t.id AS c0, t.event_type AS c1, t.aggregate_id AS c2, t.topic AS c3, t.so
     CAST(t.headers AS TEXT) END AS c10, CASE WHEN t.size <= 9223372036854775807 THEN t.payload END AS c11
     FROM "outbox_messages" t
     WHERE t.position + 0 < 0 AND t.id = ?
-    ORDER BY t.lane ASC, t.position ASC LIMIT 1;
+    ORDER BY t.lane + 0 ASC, t.position ASC LIMIT 1;
 
 -- search unrouted messages
 SELECT CASE WHEN typeof(t.id) = 'text' AND length(t.id) = 36 THEN t.id ELSE (SELECT lower(printf('%s-%s-%s-%s-%s',
@@ -630,6 +633,9 @@ SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s
     ORDER BY due_day, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11
     FROM "outbox_state" s
     WHERE s.id = 1;
+
+-- undo a handler's settings
+;
 
 -- write dead letters
 INSERT INTO "outbox_dead_letters" (lane, position, subscriber, dead_at, attempts, replaying, event_type, handler,

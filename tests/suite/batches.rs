@@ -20,6 +20,9 @@ databases!([sqlite]:
     a_message_that_cannot_be_decoded_dies_alone,
     an_outage_or_a_wait_applies_to_the_whole_batch,
     a_batch_that_hangs_is_tried_one_by_one,
+    a_message_that_always_asks_to_wait_lets_go_of_the_other_keys,
+    the_depth_of_one_chain_does_not_pass_to_another,
+    a_batch_is_not_starved_by_a_slow_plain_handler,
     order_holds_beside_a_plain_handler,
     order_holds_beside_another_batch_handler,
     order_holds_among_siblings,
@@ -33,6 +36,7 @@ databases!([sqlite]:
     a_publisher_gets_a_keys_messages_together_and_may_stop_short,
     a_publisher_that_miscounts_loses_nothing,
 );
+databases!([postgres]: a_conflict_that_always_comes_is_charged_in_the_end);
 databases!([postgres, mysql]: a_deadlock_charges_nobody, a_lost_lease_keeps_a_batch_from_committing);
 
 /// The numbers from 0, dealt out over some keys.
@@ -129,6 +133,39 @@ async fn an_outage_or_a_wait_applies_to_the_whole_batch(db: Db) {
         assert!(spy.calls("many").iter().all(|call| call.attempt() == 1));
         relay.stop().await.unwrap();
     }
+}
+
+async fn a_message_that_always_asks_to_wait_lets_go_of_the_other_keys(db: Db) {
+    let spy = Spy::failing(|call| (call.n == 0).then(|| Failure::retry_after(ms(10_000), "throttled")));
+    let relay = harness(&db, spy.config(&["many"])).await;
+    db.send(dealt(20, 20)).await;
+    relay.advance(ms(150_000)).await.unwrap();
+    assert_eq!((sorted(spy.done("many")), db.status().await.unwrap().dead()), (Vec::from_iter(1..20), 0));
+}
+
+async fn the_depth_of_one_chain_does_not_pass_to_another(db: Db) {
+    let spy = Spy::ok();
+    let relay = harness(&db, spy.config(&["translate_many"]).publisher("broker", spy.clone())).await;
+    db.send([Envelope::new(Step::new("a", 0)).header("causationdepth", "9000"), Envelope::new(Step::new("b", 1))])
+        .await;
+    relay.expect_delivered().await;
+    assert_eq!(spy.calls("publish")[1].message.headers().get("causationdepth"), Some("1"));
+}
+
+async fn a_batch_is_not_starved_by_a_slow_plain_handler(db: Db) {
+    let spy = Spy::new(async |call| {
+        tokio::time::sleep(ms(if call.handler == "other" { 1500 } else { 0 })).await;
+        Ok(())
+    });
+    let router = only_routing(&db, &["many", "other"]).await;
+    db.send((Step::new("a", 0), Vec::from_iter((0..200).map(|key| Other::new(key, 0))))).await;
+    until_routed(&db).await;
+    router.shutdown().await.unwrap();
+    // All are due at one time, and this puts the batch's lane first.
+    db.sql("UPDATE outbox_lanes SET due_at = due_at - 1 WHERE head = 1").await;
+    let _relay = db.start(spy.config(&["many", "other"]).concurrency(1)).await;
+    spy.finished("many", 1).await;
+    assert!(spy.tried("other").len() <= 3);
 }
 
 async fn a_batch_that_hangs_is_tried_one_by_one(db: Db) {
@@ -312,6 +349,14 @@ async fn a_deadlock_charges_nobody(db: Db) {
     db.drained().await;
     assert_eq!((db.status().await.unwrap().dead(), db.ints("SELECT n FROM totals").await), (0, vec![1, 1]));
     assert_eq!(effects(&db).await, [0]);
+}
+
+async fn a_conflict_that_always_comes_is_charged_in_the_end(db: Db) {
+    db.sql(EFFECTS).await;
+    let _relay = db.start(Spy::ok().config(&[&transactional(&db)]).max_attempts(1)).await;
+    db.send(Envelope::new(Step::new("a", 0)).header("sql", "DO $$ BEGIN RAISE SQLSTATE '40001'; END $$")).await;
+    until_dead(&db, 1).await;
+    assert_eq!(Logs::named("outbox.attempt_failed").len(), 11);
 }
 
 fn with_tenant(n: u64, tenant: &str) -> Envelope<Step> {

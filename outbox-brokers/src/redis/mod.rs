@@ -15,15 +15,13 @@
 
 mod consume;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 pub use consume::RedisConsumer;
 use outbox::{Error, Failure, FailureKind, Message, Publisher};
 pub use redis;
 use redis::{AsyncConnectionConfig, Client, RedisError, aio::MultiplexedConnection};
+use tokio::sync::OnceCell;
 
 use crate::{
     cloudevent::Binding,
@@ -37,8 +35,8 @@ const DATA: &str = "data";
 #[derive(Clone)]
 pub struct Redis {
     link: Arc<Link<MultiplexedConnection>>,
-    /// Set once the server has refused a transaction, as it does to a user who may not run `MULTI`.
-    refuses_transactions: Arc<AtomicBool>,
+    /// Whether its user may run `MULTI` and `EXEC`. Without that right, the commands between them would still run.
+    has_transactions: Arc<OnceCell<bool>>,
     sending: Sending,
 }
 
@@ -58,21 +56,21 @@ impl Redis {
                 (client.clone(), AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None));
             async move { Ok(client.get_multiplexed_async_connection_with_config(&config).await?) }
         });
-        Self { link, refuses_transactions: Arc::default(), sending: Sending::default() }
+        Self { link, has_transactions: Arc::default(), sending: Sending::default() }
     }
 
-    /// Adds them in one transaction, if there are several.
+    /// Adds them in one transaction, unless there is just one.
     async fn add(&self, messages: &[&Message]) -> Result<(), Failure> {
         let mut commands = redis::pipe();
         // The client's own `atomic` loses count of the answers if `MULTI` itself is refused.
-        if messages.len() > 1 {
+        if messages.len() != 1 {
             commands.cmd("MULTI");
         }
         for message in messages {
             let attributes = Binding::KAFKA.encode(message, &self.sending.source);
             commands.cmd("XADD").arg(message.topic()).arg("*").arg(attributes).arg(DATA).arg(message.payload());
         }
-        if messages.len() > 1 {
+        if messages.len() != 1 {
             commands.cmd("EXEC");
         }
         let send = async |connection: Arc<MultiplexedConnection>| {
@@ -90,17 +88,13 @@ impl Publisher for Redis {
     async fn publish_batch(&self, messages: &[&Message]) -> Result<usize, Failure> {
         // A transaction goes on after a command has failed. With one stream, either all fail or none.
         let messages = of_one_topic(messages);
-        let Some(first) = messages.first() else { return Ok(0) };
-        let mut was_refused = false;
-        if messages.len() > 1 && !self.refuses_transactions.load(Relaxed) {
-            match self.add(messages).await {
-                Err(failure) if failure.kind() == FailureKind::Retry => was_refused = true,
-                outcome => return outcome.map(|()| messages.len()),
-            }
-        }
-        self.publish(first).await?;
-        self.refuses_transactions.fetch_or(was_refused, Relaxed);
-        Ok(1)
+        let try_an_empty_one = async || match self.add(&[]).await {
+            Err(failure) if failure.kind() == FailureKind::Retry => Ok(false),
+            outcome => outcome.map(|()| true),
+        };
+        let is_whole = messages.len() < 2 || *self.has_transactions.get_or_try_init(try_an_empty_one).await?;
+        let messages = if is_whole { messages } else { &messages[..1] };
+        self.add(messages).await.map(|()| messages.len())
     }
 }
 

@@ -170,7 +170,7 @@ impl Admin {
         }
         let order = format!("ORDER BY d.position, d.subscriber {}", limit(rows));
         let query = conditions.query("list dead letters", &which.select("@columns"), &order);
-        Ok(self.db.connect().await?.fetch::<FoundRow>(query).await?.into_iter().map(Found::from).collect())
+        Ok(self.fetch_page::<FoundRow>(filter, query).await?.into_iter().map(Found::from).collect())
     }
 }
 

@@ -7,11 +7,12 @@ use outbox::{
     store::{Roster, split_handlers},
 };
 
+use super::filter::Filter;
 use crate::{
     attention::Notice,
     migrate,
     options::{Options, notify},
-    sql::{Conn, Db, Result},
+    sql::{Conn, Db, FromRow, Query, Result},
     tables::{
         roster::{self, Snapshot},
         state::RouteState,
@@ -39,6 +40,15 @@ impl Admin {
     /// with what is retained.
     pub async fn status(&self) -> Result<Status> {
         status::read(&self.db).await.map_err(|error| migrate::explain(&self.db, error))
+    }
+
+    /// Reads one page of many, in the order of an index. With statistics from before an incident, the planner would read and
+    /// sort all rows for each page. An id or a key selects few rows, and has a better index.
+    pub(super) async fn fetch_page<R: FromRow>(&self, filter: &Filter, query: Query) -> Result<Vec<R>> {
+        let is_narrow = filter.id.is_some() || filter.key.is_some();
+        let mut conn = if is_narrow { self.db.connect().await? } else { self.db.read().await? };
+        let page = conn.fetch(query).await?;
+        conn.commit().await.map(|()| page)
     }
 
     /// Commits a change that gives relays work, and wakes them.

@@ -120,11 +120,12 @@ impl Admin {
         let order = format!("ORDER BY t.seq + 0 DESC {}", limit(rows));
         let query = conditions.query("search unrouted messages", "SELECT @columns FROM @outbox t WHERE 1 = 1", &order);
         let mut found = unrouted::fetch(&mut conn, query, bodies).await?;
-        let index = if filter.id.is_some() { "id" } else { "lane" };
+        // A search by id must not be served by the index that has the order.
+        let (index, lane) = if filter.id.is_some() { ("id", "t.lane + 0") } else { ("lane", "t.lane") };
         // First the waiting ones, and then the routed. It is written so that the index on positions cannot serve it.
         for (sign, order) in [("<", "ASC"), (">", "DESC")] {
             let select = format!("SELECT @columns FROM @messages t @index({index}) WHERE t.position + 0 {sign} 0");
-            let order = format!("ORDER BY t.lane {order}, t.position {order} {}", limit(rows));
+            let order = format!("ORDER BY {lane} {order}, t.position {order} {}", limit(rows));
             found.extend(
                 messages::fetch(&mut conn, filter.on_messages().query("search messages", &select, &order), bodies)
                     .await?,

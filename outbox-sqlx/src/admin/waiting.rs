@@ -91,7 +91,7 @@ impl Admin {
             let mut conditions = selected.clone();
             conditions.add("t.position < ?", Some(cursor));
             let query = conditions.query("find untaken messages", &select, &order);
-            let page: Vec<PlaceRow> = self.db.connect().await?.fetch(query).await?;
+            let page: Vec<PlaceRow> = self.fetch_page(filter, query).await?;
             let Some(last) = page.last() else { return Ok(total) };
             cursor = last.location;
             let keys = Batch::default()

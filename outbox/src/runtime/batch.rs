@@ -24,13 +24,23 @@ pub type Share = Vec<(Stored, Arc<Task>)>;
 /// A turn that waits for a batch.
 pub struct Joining {
     pub turn: Box<StartedTurn>,
-    pub share: Share,
+    share: Share,
+    /// The largest batch that it may be in.
+    most: usize,
+}
+
+impl Joining {
+    pub fn new(mut turn: Box<StartedTurn>, share: Share) -> Self {
+        let most = share.first().map_or(1, |(front, task)| turn.largest_batch(front, task));
+        Self { turn, share, most }
+    }
 }
 
 /// Turns that will make one batch.
 pub struct Batch {
     turns: Vec<Member>,
     entries: Vec<Entry>,
+    most: usize,
 }
 
 struct Member {
@@ -61,18 +71,19 @@ pub fn go_together(place: &Place, one: (&Stored, &Task), other: (&Stored, &Task)
 
 impl Batch {
     pub fn new(first: Joining) -> Self {
-        let mut batch = Self { turns: Vec::new(), entries: Vec::new() };
+        let mut batch = Self { turns: Vec::new(), entries: Vec::new(), most: usize::MAX };
         batch.add(first);
         batch
     }
 
-    pub fn has_room_for(&self, place: &Place, Joining { share, .. }: &Joining) -> bool {
+    pub fn has_room_for(&self, place: &Place, Joining { share, most, .. }: &Joining) -> bool {
         let (Some(first), Some((stored, task))) = (self.entries.first(), share.first()) else { return false };
-        let most = handler_of(stored, task).and_then(LocalHandler::batch).unwrap_or(1);
-        self.entries.len() + share.len() <= most && go_together(place, (&first.stored, &first.task), (stored, task))
+        self.entries.len() + share.len() <= self.most.min(*most)
+            && go_together(place, (&first.stored, &first.task), (stored, task))
     }
 
-    pub fn add(&mut self, Joining { turn, share }: Joining) {
+    pub fn add(&mut self, Joining { turn, share, most }: Joining) {
+        self.most = self.most.min(most);
         let member = self.turns.len();
         self.turns.push(Member { turn, has_left: false, end: None });
         self.entries.extend(share.into_iter().map(|(stored, task)| Entry { member, stored, task }));
@@ -141,7 +152,11 @@ impl Batch {
             .unzip();
         let (caller, subscriber) = (&place.tools.caller, place.subscriber);
         let _alone = place.until_stopped(subscriber.deadlocks.take_turn(caller.slow_after())).await.ok()?;
-        let call = Call { caller, subscriber, handler, parts: &parts, contexts: &contexts };
+        let is_split = chosen.len() < self.entries.len();
+        let waiting =
+            self.turns.iter().take(if is_split { usize::MAX } else { 0 }).map(|member| member.turn.as_waiting());
+        let call =
+            Call { caller, subscriber, handler, parts: &parts, contexts: &contexts, waiting: &Vec::from_iter(waiting) };
         Some(call.run(place.on_slow).await?.map(drop))
     }
 

@@ -69,6 +69,8 @@ pub struct Call<'a> {
     pub parts: &'a [Part<'a>],
     /// Parallel to `parts`.
     pub contexts: &'a [Context],
+    /// Lanes that wait for the call without being in it. If it blocks its thread for good, their leases must run out too.
+    pub waiting: &'a [(&'a Lease, Position)],
 }
 
 /// Where a call's message comes from.
@@ -83,7 +85,7 @@ impl Call<'_> {
     /// Gives `None` if a lease or the relay ended first. `on_slow` is called when the handler has become slow.
     pub async fn run(self, on_slow: &(dyn Fn() + Sync)) -> Option<Result<Done, Failure>> {
         let outcome = self.wait_and_run(on_slow).await;
-        self.parts.iter().for_each(|part| part.lease.set_call(None));
+        self.held_up().for_each(|(lease, _)| lease.set_call(None));
         outcome
     }
 
@@ -99,6 +101,9 @@ impl Call<'_> {
             if self.subscriber.admission() == Admission::Closed {
                 return None;
             }
+        } else if self.handler.batch().is_some() {
+            // Nor is the transaction for a batch's events, with the wait for its connection.
+            limit += 3 * timing.operation;
         }
         let leases = self.parts.iter().map(|part| part.lease);
         if !leases.clone().all(Lease::is_valid) || lifecycle.abort.is_cancelled() {
@@ -134,11 +139,21 @@ impl Call<'_> {
         Some(outcome)
     }
 
+    /// Backwards, so that a lane's first message comes last.
+    fn held_up(&self) -> impl Iterator<Item = (&Lease, Position)> {
+        self.waiting.iter().copied().chain(self.parts.iter().rev().map(|part| (part.lease, part.position)))
+    }
+
     fn show_on_leases(&self, since: Instant, deadline: Option<Instant>) {
-        // Backwards, so that a lane shows its first message.
-        for (&Part { lease, position, .. }, context) in self.parts.iter().zip(self.contexts).rev() {
-            let (attempts, handler) = (context.attempt - 1, self.handler.context.clone());
-            lease.set_call(Some(RunningCall { since, deadline, position, attempts, handler }));
+        let attempts = self.contexts.first().map_or(0, |first| first.attempt - 1);
+        for (lease, position) in self.held_up() {
+            lease.set_call(Some(RunningCall {
+                since,
+                deadline,
+                position,
+                attempts,
+                handler: self.handler.context.clone(),
+            }));
         }
     }
 
@@ -164,7 +179,9 @@ impl Call<'_> {
             }
             // A batch's lanes are recorded one by one, so its events go in with marks, which say for all of its messages
             // at once that they are done. Where a message has one already, the events may be its own again.
-            let (_slot, before) = (self.subscriber.transactions.acquire().await, work.marks.len());
+            let slot = timeout(self.caller.timing.operation, self.subscriber.transactions.acquire()).await;
+            let _slot = slot.map_err(|_| Failure::unavailable("other handlers hold every connection"))?;
+            let before = work.marks.len();
             match self.caller.begin(&mut work).await? {
                 Some(transaction) if work.marks.len() < before => transaction.rollback().await,
                 Some(transaction) => break transaction.commit(events).await.map(|()| Vec::new())?,
@@ -235,8 +252,13 @@ impl Caller {
     async fn handle(&self, handler: &HandlerInfo, work: &Unmarked<'_>, limit: Duration) -> Returned {
         let states = &self.states;
         if handler.transaction.is_none() {
-            let call = __private::Call { contexts: &work.contexts, states, transaction: None };
-            return self.returning.drafts(&work.contexts, (handler.call)(call).await?);
+            let call = (handler.call)(__private::Call { contexts: &work.contexts, states, transaction: None });
+            let events = match handler.batch {
+                Some(_) => timeout(limit, call).await.map_err(|_| timed_out(limit))?,
+                // The call's own timer is this handler's.
+                None => call.await,
+            };
+            return self.returning.drafts(&work.contexts, events?);
         }
         let mut work = work.clone();
         let Some(mut transaction) = self.begin(&mut work).await? else { return Ok(Vec::new()) };

@@ -18,7 +18,8 @@ impl Returning {
             return Ok(Vec::new());
         }
         let inherited = inherited(causes);
-        let depth = causes.iter().map(|cause| causation_depth(cause.headers())).max().unwrap_or(0).saturating_add(1);
+        // The greatest would pass from key to key, and grow with every batch. A loop is still found once it runs by itself.
+        let depth = causes.iter().map(|cause| causation_depth(cause.headers())).min().unwrap_or(0).saturating_add(1);
         let mut drafts = events.into_drafts(&Headers::new(), self.max_payload).permanent()?;
         for draft in &mut drafts {
             // This comes after the check, since a producer in another language may store what `enqueue` would refuse.

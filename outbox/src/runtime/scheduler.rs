@@ -37,6 +37,8 @@ pub struct Bounds {
     pub batch_size: usize,
     /// The most messages that any of its handlers takes in a call.
     pub largest_batch: usize,
+    /// How long a patient turn stays in the queue. It outlasts any call ahead of it.
+    pub long_patience: Duration,
 }
 
 /// Whether the subscriber may start work.
@@ -60,6 +62,9 @@ pub struct Ticket {
     /// More than one for a batch.
     pub lanes: usize,
     pub is_probe: bool,
+    /// It has gone to the back of the queue to be called in a batch, or to finish with a failure in one. If slow turns ahead
+    /// of it could send it back each time, it would never get anywhere.
+    pub is_patient: bool,
 }
 
 /// How a running turn ended.
@@ -124,6 +129,8 @@ pub struct Scheduler<T> {
     /// How many messages a lane has, going by the last claim.
     depth: usize,
     last_finish: Instant,
+    /// Set when turns waited too long to start, until a batch has run. Its slow work is then not in batches.
+    has_taken_too_much: bool,
     pace: Pace,
     batch_limit: BatchLimit,
     claims_since_retry: u32,
@@ -151,12 +158,13 @@ impl<T> Scheduler<T> {
             runners: 0,
             stuck_since: None,
             held: Held::default(),
-            lane_share: usize::MAX,
+            lane_share: usize::MAX / 2,
             sizes: BodySizes::default(),
             unsettled_turns: 0,
             unsettled_bytes: 0,
             depth: 1,
             last_finish: now,
+            has_taken_too_much: false,
             pace: Pace::default(),
             batch_limit: BatchLimit::default(),
             claims_since_retry: 0,
@@ -212,22 +220,32 @@ impl<T> Scheduler<T> {
         self.unsettled_turns += turns;
     }
 
+    fn patience(&self, ticket: Ticket) -> Duration {
+        if ticket.is_patient { self.bounds.long_patience } else { PATIENCE }
+    }
+
     /// Takes out the queued turns that will not start soon. The caller must release their lanes.
     pub fn give_back(&mut self, admission: Admission, now: Instant) -> Vec<T> {
-        let must_go = |queued: &mut Queued<T>| match admission {
-            Admission::Closed => true,
-            Admission::Probing(_) if !queued.ticket.is_probe => true,
-            Admission::Probing(_) | Admission::Open => queued.since + PATIENCE <= now,
-        };
         let mut turns = Vec::new();
         for priority in Priority::ALL {
-            while let Some(queued) = self.queues[priority].pop_front_if(must_go) {
-                if queued.since + PATIENCE <= now && self.runners_about_to_ask() > 0 {
-                    self.stuck_since.get_or_insert(queued.since);
+            let mut index = 0;
+            while let Some(&Queued { ticket, since, .. }) = self.queues[priority].get(index) {
+                let is_late = since + PATIENCE <= now;
+                let is_stuck = is_late && self.runners_about_to_ask() > 0;
+                let is_refused = admission == Admission::Closed || (admission != Admission::Open && !ticket.is_probe);
+                if is_stuck {
+                    self.stuck_since.get_or_insert(since);
                 }
-                self.held.remove(queued.ticket);
-                self.unsettled_turns += queued.ticket.lanes;
-                turns.push(queued.turn);
+                if is_refused || is_stuck || since + self.patience(ticket) <= now {
+                    self.has_taken_too_much |= is_late;
+                    self.held.remove(ticket);
+                    self.unsettled_turns += ticket.lanes;
+                    turns.extend(self.queues[priority].remove(index).map(|queued| queued.turn));
+                } else if ticket.is_patient {
+                    index += 1;
+                } else {
+                    break;
+                }
             }
         }
         turns
@@ -236,9 +254,11 @@ impl<T> Scheduler<T> {
     /// The next time at which time alone changes what to claim or to give back.
     pub fn next_deadline(&self, admission: Admission, now: Instant) -> Option<Instant> {
         let deadlines = Priority::ALL.into_iter().flat_map(|priority| {
-            let patience_ends = self.queues[priority].front().map(|queued| queued.since + PATIENCE);
+            let queue = &self.queues[priority];
+            let firsts = [queue.front(), queue.iter().find(|queued| !queued.ticket.is_patient)];
+            let patience_ends = firsts.into_iter().flatten().map(|queued| queued.since + self.patience(queued.ticket));
             let probe = if let Admission::Probing(next_probe) = admission { Some(next_probe[priority]) } else { None };
-            patience_ends.into_iter().chain(probe.filter(|&probe| probe > now))
+            patience_ends.chain(probe.filter(|&probe| probe > now))
         });
         // From then on, batches that hang no longer keep it from filling its other places.
         let stops_waiting = Some(self.last_finish + PATIENCE).filter(|&time| time > now && self.has_due_lanes());
@@ -297,6 +317,7 @@ impl<T> Scheduler<T> {
         self.held.remove(ticket);
         self.unsettled_turns += ending.unsettled_lanes;
         self.unsettled_bytes += ending.unsettled_bytes;
+        self.has_taken_too_much &= !ticket.is_patient;
         if ending.messages > 0 {
             self.last_finish = now;
             self.pace.record(ending.messages, ending.took);

@@ -116,14 +116,16 @@ impl SubscriberConfig {
             own.or(relay).unwrap_or(Duration::from_secs(seconds)).min(CENTURY)
         };
         let concurrency = own.concurrency.or(relay.concurrency).unwrap_or(32);
+        let handler_timeout = duration(own.handler_timeout, relay.handler_timeout, 300);
         Settings {
             bounds: Bounds {
                 concurrency,
                 max_slow: own.max_slow.or(relay.max_slow).unwrap_or(concurrency.saturating_mul(8)),
                 batch_size: own.batch_size.or(relay.batch_size).unwrap_or(8192),
                 largest_batch: 1,
+                long_patience: (handler_timeout * 2).clamp(Duration::from_secs(10), CENTURY / 100),
             },
-            handler_timeout: duration(own.handler_timeout, relay.handler_timeout, 300),
+            handler_timeout,
             retry: RetryPolicy {
                 max_attempts: own.max_attempts.or(relay.max_attempts).unwrap_or(15),
                 backoff: duration(own.retry_backoff, relay.retry_backoff, 1),

@@ -34,7 +34,7 @@ use super::{
 use crate::{
     Failure, FailureKind, Message,
     status::LaneState,
-    store::{Body, Draft, Leasing, Recorded, Settlement, StallReason, Stored, Wait},
+    store::{Body, Draft, Leasing, Position, Recorded, Settlement, StallReason, Stored, Wait},
 };
 
 /// A turn starts no message after this long, so that its work is recorded and other lanes get its place.
@@ -42,6 +42,8 @@ pub const TIME_SLICE: Duration = Duration::from_secs(1);
 /// Nor does it start one once its handlers have returned this much.
 const MOST_RETURNED_BYTES: usize = 256 << 10;
 const MOST_RETURNED_EVENTS: usize = 2000;
+/// How often a message may lose to another batch's transaction at no cost.
+const CONFLICTS_TO_FORGIVE: u32 = 10;
 /// Large bodies are read as they are needed, up to this many bytes at a time.
 const LOAD_BYTES: usize = 512 << 10;
 
@@ -143,7 +145,7 @@ impl StartedTurn {
         let outcome = self.deliver_until_batch(place, &mut gave_way).await;
         let messages = self.walk.passed - before.0 + usize::from(self.failures.len() > before.1);
         let left = match outcome {
-            Ok(share) => Left::ToJoin(Joining { turn: self, share }),
+            Ok(share) => Left::ToJoin(Joining::new(self, share)),
             Err(end) => Left::Finished(self.finish(end)),
         };
         Ran { turns: vec![left], messages, gave_way }
@@ -152,6 +154,11 @@ impl StartedTurn {
     pub fn finish(self: Box<Self>, end: End) -> Box<FinishedTurn> {
         let Self { walk, blame, lease, failures, .. } = *self;
         Box::new(FinishedTurn { settlement: walk.finish(end), blame, lease, failures })
+    }
+
+    /// Its lease, and where it has got to.
+    pub fn as_waiting(&self) -> (&Lease, Position) {
+        (&self.lease, self.blame.position)
     }
 
     pub fn may_start(&self, place: &Place) -> bool {
@@ -317,7 +324,7 @@ impl StartedTurn {
             })
             .unzip();
         let (caller, subscriber) = (&place.tools.caller, place.subscriber);
-        let call = Call { caller, subscriber, handler, parts: &parts, contexts: &contexts };
+        let call = Call { caller, subscriber, handler, parts: &parts, contexts: &contexts, waiting: &[] };
         match call.run(place.on_slow).await.ok_or(End::YIELD)? {
             Ok(done) => {
                 if done.messages > 1 {
@@ -334,10 +341,11 @@ impl StartedTurn {
 
     fn failure_of(&mut self, place: &Place, stored: &Stored, task: &Task, error: &Failure) -> HandlerFailure {
         let mut kind = error.kind();
-        if handler_of(stored, task).is_some_and(|handler| handler.batch().is_some()) && error.is_conflict() {
-            // It lost to another batch, which is no fault of the message.
-            let stalls = self.walk.progress().stalls.saturating_add(1);
-            kind = FailureKind::RetryAfter(place.subscriber.settings.retry.stall(stored.message.id, stalls));
+        let (is_batch, stalls) =
+            (handler_of(stored, task).and_then(LocalHandler::batch).is_some(), self.walk.progress().stalls);
+        // It lost to another batch, which is no fault of the message unless that keeps happening.
+        if is_batch && stalls < CONFLICTS_TO_FORGIVE && error.is_conflict() {
+            kind = FailureKind::RetryAfter(place.subscriber.settings.retry.stall(stored.message.id, stalls + 1));
         }
         HandlerFailure { handler: task.name().into(), kind: Some(kind), error: error.summary() }
     }

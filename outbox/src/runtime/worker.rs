@@ -154,7 +154,8 @@ impl Worker {
     fn turn(&self, claim: Claim, sent: Instant, is_probe: bool) -> Box<NewTurn> {
         let lease = self.tools.leases.add(claim.lane.id.clone(), claim.token, sent);
         let bytes = claim.messages().filter(|stored| stored.body == Body::Loaded).map(|stored| stored.size).sum();
-        let ticket = Ticket { priority: claim.priority, size: claim.size(), bytes, lanes: 1, is_probe };
+        let ticket =
+            Ticket { priority: claim.priority, size: claim.size(), bytes, lanes: 1, is_probe, is_patient: false };
         Box::new(NewTurn { assignment: self.assignment_under(&claim.roster), claim, lease, ticket })
     }
 
@@ -303,12 +304,16 @@ fn queue_again(
     for left in turns {
         match left {
             Left::Finished(turn) => finished.push(turn),
-            Left::ToResume(turn) => scheduler.enqueue(turn.ticket, Job::Resumed(turn), now),
+            Left::ToResume(turn) => {
+                let ticket = Ticket { is_patient: turn.owes_a_conclusion(), ..turn.ticket };
+                scheduler.enqueue(ticket, Job::Resumed(turn), now);
+            }
             Left::ToJoin(joining) => {
                 let has_room = |job: &Job| matches!(job, Job::Batch(batch) if batch.has_room_for(place, &joining));
-                match scheduler.join(joining.turn.ticket, has_room) {
+                let ticket = Ticket { is_patient: true, ..joining.turn.ticket };
+                match scheduler.join(ticket, has_room) {
                     Some(Job::Batch(batch)) => batch.add(joining),
-                    _ => scheduler.enqueue(joining.turn.ticket, Job::Batch(Batch::new(joining)), now),
+                    _ => scheduler.enqueue(ticket, Job::Batch(Batch::new(joining)), now),
                 }
             }
         }

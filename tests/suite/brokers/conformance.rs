@@ -118,9 +118,7 @@ async fn redis_takes_a_batch_whole_or_without_the_right_to_transactions_one_at_a
     url.set_username(&site.topic).unwrap();
     let limited = Broker::new(url.as_str());
     assert_eq!(limited.publish_batch(&messages).await.unwrap(), 1);
-    let mut length = || redis::cmd("XLEN").arg(&site.topic).query::<u64>(&mut admin).unwrap();
-    let before = length();
-    assert_eq!((limited.publish_batch(&messages).await.unwrap(), length()), (1, before + 1));
+    assert_eq!(redis::cmd("XLEN").arg(&site.topic).query::<u64>(&mut admin).unwrap(), 4);
 }
 
 #[tokio::test]

@@ -68,7 +68,8 @@ impl<T> Scheduler<T> {
         // up, and the other would never be claimed.
         let free = self.bounds.concurrency.saturating_sub(self.counted(priority) + self.queues[priority].len());
         // A batch may take no longer than one message would, so a full one is always worth having.
-        let least = if self.bounds.largest_batch > 1 { self.bounds.largest_batch } else { 0 };
+        let wants_batches = self.bounds.largest_batch > 1 && !self.has_taken_too_much;
+        let least = if wants_batches { self.bounds.largest_batch } else { 0 };
         let per_lane = self.pace.per_window().max(least).min(batch_size);
         let ahead = per_lane.saturating_mul(self.bounds.concurrency).min(batch_size);
         let room = ahead.saturating_sub(held);
@@ -76,7 +77,7 @@ impl<T> Scheduler<T> {
         let turns_end = now < self.last_finish + PATIENCE;
         let reads_ahead = room > 0 && room >= ahead / 2 && self.room_for_lanes() >= self.lane_share / 2 && turns_end;
         // A few batches hold all that there is room for. Filling the other places would only make tiny ones.
-        let waits_for_room = self.bounds.largest_batch > 1 && room < ahead / 2 && turns_end;
+        let waits_for_room = wants_batches && room < ahead / 2 && turns_end;
         let lanes = free.max((room / depth).min(self.room_for_lanes())).clamp(1, batch_size);
         let messages = room.max(lanes);
         let largest_body = self.sizes.largest_body_beside(self.held.body_bytes, messages);

@@ -1,11 +1,12 @@
 use super::*;
 use crate::store::{Capacity, SMALL_BODY};
 
-const BOUNDS: Bounds = Bounds { concurrency: 4, max_slow: 16, batch_size: 100, largest_batch: 1 };
+const BOUNDS: Bounds =
+    Bounds { concurrency: 4, max_slow: 16, batch_size: 100, largest_batch: 1, long_patience: Duration::from_secs(60) };
 const MS: Duration = Duration::from_millis(1);
 
 fn ticket(priority: Priority) -> Ticket {
-    Ticket { priority, size: 1, bytes: 0, lanes: 1, is_probe: false }
+    Ticket { priority, size: 1, bytes: 0, lanes: 1, is_probe: false, is_patient: false }
 }
 
 fn ending(took: Duration) -> Ending {
@@ -92,6 +93,22 @@ fn a_handler_that_takes_a_slice_gets_full_batches_and_no_scraps() {
     // If that batch hangs, the other places are used after all.
     assert_eq!(scheduler.next_deadline(Admission::Open, now), Some(now + PATIENCE));
     assert!(scheduler.wanted_claim(Admission::Open, now + PATIENCE).is_some());
+}
+
+#[test]
+fn a_batch_outlasts_the_slow_turns_ahead_of_it() {
+    let now = Instant::now();
+    let mut scheduler = with_queued(Bounds { concurrency: 1, largest_batch: 30, ..BOUNDS }, 2, 0, now);
+    let slow = start_all(&mut scheduler)[0];
+    scheduler.enqueue(Ticket { is_patient: true, ..ticket(Priority::Fresh) }, (), now);
+    scheduler.enqueue(ticket(Priority::Fresh), (), now);
+    assert_eq!(scheduler.give_back(Admission::Open, now + PATIENCE).len(), 2);
+    assert_eq!(scheduler.next_deadline(Admission::Open, now + PATIENCE), Some(now + BOUNDS.long_patience));
+    scheduler.end_turn(slow, ending(2 * PATIENCE), now);
+    assert_eq!(scheduler.offer(Admission::Open, now), None, "what it took last time waited too long");
+    let (batch, ()) = scheduler.start_turn().unwrap();
+    scheduler.end_turn(batch, ending(MS), now);
+    assert_eq!(scheduler.offer(Admission::Open, now), capacity(30, 30, 30));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::{
         job::Left,
         walk::{Delivery, End},
     },
-    store::{Body, fitting},
+    store::{Body, Stored, fitting},
 };
 
 /// What a publisher is offered in one call.
@@ -36,10 +36,23 @@ impl StartedTurn {
         self.walk.followers(delivery).take(most).take_while(fits).collect()
     }
 
+    /// The most messages in a batch that has its front message. A wait applies to a whole batch, and may be for one message's
+    /// sake. So each wait after the first halves it, until the other keys are free of that message.
+    pub fn largest_batch(&mut self, front: &Stored, task: &Task) -> usize {
+        let most = handler_of(front, task).and_then(LocalHandler::batch).unwrap_or(1);
+        most.checked_shr(self.walk.progress().stalls.saturating_sub(1)).unwrap_or(0).max(1)
+    }
+
+    /// Whether it has a failure that would be forgotten if it were given back.
+    pub fn owes_a_conclusion(&self) -> bool {
+        self.failed_in_batch.is_some()
+    }
+
     /// What it has for a batch, if the next handler of this delivery takes one.
     pub(super) fn share_of_batch(&mut self, place: &Place, delivery: &Delivery<LocalHandler>) -> Option<Share> {
         let task = delivery.tasks.first()?;
-        let most = handler_of(&delivery.stored, task)?.batch()?;
+        handler_of(&delivery.stored, task)?.batch()?;
+        let most = self.largest_batch(&delivery.stored, task);
         // A turn must not wait in the queue with room for bodies that running turns are waiting for.
         if self.body_bytes.is_some() || !self.may_share(place, delivery) {
             return None;
@@ -93,7 +106,7 @@ impl StartedTurn {
         match end.map_or_else(|| self.next_delivery(place), Err) {
             Err(end) => Left::Finished(self.finish(end)),
             Ok(delivery) => match self.share_of_batch(place, &delivery) {
-                Some(share) => Left::ToJoin(Joining { turn: self, share }),
+                Some(share) => Left::ToJoin(Joining::new(self, share)),
                 None => Left::ToResume(self),
             },
         }

@@ -1,7 +1,7 @@
 //! Compares what the handlers noted with what the producers committed.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{HashMap, HashSet, VecDeque},
     fmt,
 };
 
@@ -11,6 +11,8 @@ use crate::relay::Entry;
 
 /// A relay's threads. Each may have checked its lease just before a freeze, and start its handler just after.
 const THREADS: u32 = 2;
+/// The streams of returned events.
+const PUBLISHED: [&str; 3] = ["booked", "echoed", "summed"];
 
 #[derive(Default)]
 pub struct Report {
@@ -22,6 +24,7 @@ pub struct Report {
     overlapping: usize,
     effects: usize,
     returned: usize,
+    projected: usize,
     dead: usize,
 }
 
@@ -54,10 +57,25 @@ impl Report {
             *effects.entry(uid).or_default() += 1;
         }
         report.effects = effects.values().filter(|&&surplus| surplus != 0).count();
+        report.projection(&entries, &db.ints("SELECT uid FROM projected ORDER BY place").await);
         let lines = journal.lines();
         report.deliveries(&entries, &lines)?;
         report.overlaps(&lines)?;
         Ok(report)
+    }
+
+    /// Each account's rows must have been written once, in the order of its entries.
+    fn projection(&mut self, entries: &[Entry], written: &[i64]) {
+        let (mut owed, mut accounts) = (HashMap::<_, VecDeque<_>>::new(), HashMap::new());
+        for entry in entries.iter().filter(|entry| !entry.is_payment()) {
+            owed.entry(entry.account).or_default().push_back(entry.uid as i64);
+            accounts.insert(entry.uid as i64, entry.account);
+        }
+        for uid in written {
+            let queue = accounts.get(uid).and_then(|account| owed.get_mut(account));
+            self.projected += usize::from(queue.and_then(|queue| queue.pop_front_if(|next| next == uid)).is_none());
+        }
+        self.projected += owed.values().map(VecDeque::len).sum::<usize>();
     }
 
     fn deliveries(&mut self, entries: &[Entry], lines: &[String]) -> anyhow::Result<()> {
@@ -67,6 +85,7 @@ impl Report {
                 ("plain", true),
                 ("ledger", entry.is_payment()),
                 ("booked", entry.is_payment()),
+                ("summed", entry.is_payment()),
                 ("echoed", entry.is_echoed()),
             ];
             for (stream, _) in streams.into_iter().filter(|(_, takes)| *takes) {
@@ -91,7 +110,7 @@ impl Report {
         for ((stream, _), one) in owed {
             self.lost += usize::from(one.done == 0);
             self.repeated += one.done.saturating_sub(1);
-            self.returned += usize::from(matches!(stream, "booked" | "echoed") && one.messages.len() != 1);
+            self.returned += usize::from(PUBLISHED.contains(&stream) && one.messages.len() != 1);
         }
         Ok(())
     }
@@ -109,7 +128,7 @@ impl Report {
                     excuses.insert(process, if what == "frozen" { u32::MAX } else { THREADS });
                 }
                 [what, stream, process, account, uid, _] => {
-                    let subscriber = if matches!(stream, "booked" | "echoed") { "broker" } else { stream };
+                    let subscriber = if PUBLISHED.contains(&stream) { "broker" } else { stream };
                     let (others, uid) = (running.entry((subscriber, account)).or_default(), uid.parse()?);
                     if what == "start" {
                         let excused =
@@ -126,7 +145,7 @@ impl Report {
         Ok(())
     }
 
-    fn violations(&self) -> [(&'static str, usize); 7] {
+    fn violations(&self) -> [(&'static str, usize); 8] {
         [
             ("committed but not delivered", self.lost),
             ("delivered but not committed", self.invented),
@@ -134,6 +153,7 @@ impl Report {
             ("one key running twice under live leases", self.overlapping),
             ("transactional effects other than once", self.effects),
             ("returned events other than once", self.returned),
+            ("batch effects other than once and in order", self.projected),
             ("dead letters", self.dead),
         ]
     }

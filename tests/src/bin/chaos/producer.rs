@@ -15,10 +15,12 @@ const MOST_BEHIND: i64 = 5000;
 
 pub async fn create_tables(db: &Db) {
     let accounts: Vec<_> = (0..ACCOUNTS).map(|id| format!("({id}, 0)")).collect();
+    let counted = db.kind.pick("bigserial PRIMARY KEY", "bigint AUTO_INCREMENT PRIMARY KEY", "INTEGER PRIMARY KEY");
     db.sql(&format!(
         "CREATE TABLE accounts (id bigint PRIMARY KEY, version bigint NOT NULL);
          CREATE TABLE entries (uid bigint NOT NULL, account bigint NOT NULL, version bigint NOT NULL);
          CREATE TABLE effects (uid bigint NOT NULL);
+         CREATE TABLE projected (place {counted}, uid bigint NOT NULL);
          INSERT INTO accounts VALUES {}",
         accounts.join(",")
     ))

@@ -46,6 +46,10 @@ struct Echoed(#[event(key)] Entry);
 #[event(name = "chaos.booked.v1", topic = "booked")]
 struct Booked(#[event(key)] Entry);
 
+#[derive(Serialize, Deserialize, IntegrationEvent)]
+#[event(name = "chaos.summed.v1", topic = "summed")]
+struct Summed(#[event(key)] Entry);
+
 /// Notes `start|done|failed stream process account uid message`.
 async fn work(stream: &str, entry: Entry, message: &Message) -> Result<(), Failure> {
     struct Ending(String, &'static str);
@@ -57,14 +61,20 @@ async fn work(stream: &str, entry: Entry, message: &Message) -> Result<(), Failu
     let mut ending =
         Ending(format!("{stream} {} {} {} {}", std::process::id(), entry.account, entry.uid, message.id()), "failed");
     process::note(format_args!("start {}", ending.0));
-    match fastrand::u32(..20_000) {
+    misbehave(1).await?;
+    ending.1 = "done";
+    Ok(())
+}
+
+/// The chance of a fault grows with the number of messages in the call.
+async fn misbehave(messages: usize) -> Result<(), Failure> {
+    match fastrand::usize(..(20_000 / messages).max(200)) {
         0 => std::future::pending().await,
         1..10 => std::panic::resume_unwind(Box::new("by chance")),
         10..50 => return Err("by chance".into()),
         50..500 => tokio::time::sleep(ms(fastrand::u64(..20))).await,
         _ => tokio::task::yield_now().await,
     }
-    ending.1 = "done";
     Ok(())
 }
 
@@ -85,6 +95,11 @@ mod plain {
     async fn paid(event: &Paid, ctx: &outbox::Context) -> Result<(), Failure> {
         work("plain", event.0, ctx.message()).await
     }
+
+    #[handler(subscriber = "sums")]
+    async fn sum(events: &[Paid]) -> Result<Vec<Summed>, Failure> {
+        misbehave(events.len()).await.map(|()| events.iter().map(|event| Summed(event.0)).collect())
+    }
 }
 
 macro_rules! ledgers {
@@ -97,6 +112,14 @@ macro_rules! ledgers {
                 let insert = format!("INSERT INTO effects VALUES ({})", event.0.uid);
                 sqlx::raw_sql(sqlx::AssertSqlSafe(insert)).execute(&mut **tx).await?;
                 work("ledger", event.0, ctx.message()).await.map(|()| Booked(event.0))
+            }
+
+            #[handler(subscriber = "projection")]
+            async fn project(events: &[Noted], tx: &mut sqlx::Transaction<'_, sqlx::$database>) -> Result<(), Failure> {
+                let rows: Vec<_> = events.iter().map(|event| format!("({})", event.0.uid)).collect();
+                let insert = format!("INSERT INTO projected (uid) VALUES {}", rows.join(", "));
+                sqlx::raw_sql(sqlx::AssertSqlSafe(insert)).execute(&mut **tx).await?;
+                misbehave(events.len()).await
             }
         }
     )*};
