@@ -1,5 +1,6 @@
 //! What messages that come one at a time meet: the short route and settle, notifications, and the sizes of reads.
 
+use futures_util::FutureExt;
 use outbox::store::{Capacity, FastPath, FastPathMode, Priority, RouteRequest, Session};
 
 use crate::prelude::*;
@@ -9,8 +10,8 @@ databases!([postgres]:
     short_routes_of_several_relays_keep_each_keys_order,
     a_short_route_that_moves_too_little_changes_nothing,
     a_lane_that_was_extended_during_its_turn_is_kept,
-    a_relay_that_stands_back_takes_over_from_one_that_is_gone,
-    a_delayed_message_is_not_left_for_the_next_poll,
+    only_the_relay_that_routed_last_answers_a_notification_at_once,
+    a_notification_says_whether_to_poll_after_it,
     a_handler_runs_under_the_applications_planner_settings,
 );
 databases!([pgbouncer]: a_pooled_connection_takes_no_short_way);
@@ -99,28 +100,40 @@ async fn a_lane_that_was_extended_during_its_turn_is_kept(db: Db) {
     assert_eq!(spy.tried("first"), [0, 1]);
 }
 
-async fn a_relay_that_stands_back_takes_over_from_one_that_is_gone(db: Db) {
-    let (other, spy) = (router(&db).await, Spy::ok());
-    let _relay = Db::connect(&db.url).await.start(spy.config(&["first"]).poll_interval(HOUR).lease(HOUR)).await;
-    for n in 0..6 {
-        if n % 2 == 0 {
-            // Nothing announces this one, so the other relay is likely to be the one that routes it.
-            let row = format!(r#"'test.step.v1', 'a', '{{"key":"a","n":{n}}}'"#);
-            db.sql(&format!("INSERT INTO outbox (event_type, aggregate_id, payload) VALUES ({row})")).await;
-            route(&other, Vec::new()).await.unwrap();
-            db.sql("NOTIFY outbox, 'lanes'").await;
-        } else {
-            db.send(Step::new("a", n)).await;
+async fn only_the_relay_that_routed_last_answers_a_notification_at_once(db: Db) {
+    let [last, other] = [router(&Db::connect(&db.url).await).await, router(&Db::connect(&db.url).await).await];
+    let is_signalled = |session: &Session| session.wakeup.signalled().now_or_never().is_some();
+    let test = async {
+        for session in [&last, &other] {
+            until("it listens", async || is_signalled(session)).await;
         }
-        spy.finished("first", n as usize + 1).await;
+        db.sql("INSERT INTO outbox (event_type, payload) VALUES ('test.step.v1', '{}')").await;
+        route(&last, Vec::new()).await.and(route(&other, Vec::new()).await).unwrap();
+        db.sql("NOTIFY outbox").await;
+        db.sql("NOTIFY outbox, 'lanes'").await;
+        // Notifications come in order, and every relay answers the second.
+        until("the other has heard both", async || is_signalled(&other)).await;
+        assert!(!is_signalled(&other));
+        for _ in 0..2 {
+            until("the last has answered both", async || is_signalled(&last)).await;
+        }
+    };
+    tokio::select! {
+        () = test => {}
+        _ = async { tokio::join!(last.membership.listen(), other.membership.listen()) } => panic!("they stopped listening"),
     }
 }
 
-async fn a_delayed_message_is_not_left_for_the_next_poll(db: Db) {
-    let spy = Spy::ok();
-    let _relay = db.start(spy.config(&["first"]).poll_interval(HOUR)).await;
-    db.send((Step::new("a", 0), Envelope::new(Step::new("a", 1)).delay(ms(300)))).await;
-    assert_eq!(spy.finished("first", 2).await, [0, 1]);
+async fn a_notification_says_whether_to_poll_after_it(db: Db) {
+    let mut listener = sqlx::postgres::PgListener::connect(&db.url).await.unwrap();
+    listener.listen("outbox").await.unwrap();
+    // Only a poll learns when a delayed message falls due.
+    for (event, payload) in
+        [(Envelope::new(Step::new("a", 0)), "one"), (Envelope::new(Step::new("a", 1)).delay(HOUR), "")]
+    {
+        Db::connect(&db.url).await.send(event).await;
+        assert_eq!(listener.recv().await.unwrap().payload(), payload);
+    }
 }
 
 async fn a_handler_runs_under_the_applications_planner_settings(db: Db) {

@@ -49,7 +49,7 @@ impl Job {
     pub async fn run(self, place: &Place<'_>) -> Ran {
         match self {
             Self::New(turn) if !place.may_start(&turn.lease, turn.ticket.is_probe) => {
-                Ran { turns: vec![Left::Finished(turn.give_back())], messages: 0, gave_way: Duration::ZERO }
+                Ran { turns: vec![Left::Finished(turn.give_back().into())], messages: 0, gave_way: Duration::ZERO }
             }
             Self::New(turn) => StartedTurn::new(*turn, place).run(place).await,
             Self::Resumed(turn) => turn.run(place).await,
@@ -62,7 +62,7 @@ impl Job {
     }
 
     /// Ends its turns where they are.
-    pub fn give_back(self) -> Vec<Box<FinishedTurn>> {
+    pub fn give_back(self) -> Vec<FinishedTurn> {
         match self {
             Self::New(turn) => vec![turn.give_back()],
             Self::Resumed(turn) => vec![turn.finish(walk::End::YIELD)],
@@ -72,8 +72,8 @@ impl Job {
 }
 
 impl NewTurn {
-    pub fn give_back(self) -> Box<FinishedTurn> {
+    pub fn give_back(self) -> FinishedTurn {
         let settlement = walk::give_back(&self.claim.lane, self.claim.token);
-        Box::new(FinishedTurn { settlement, blame: Blame::default(), lease: self.lease, failures: Vec::new() })
+        FinishedTurn { settlement, blame: Blame::default(), lease: self.lease, failures: Vec::new() }
     }
 }

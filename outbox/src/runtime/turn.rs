@@ -146,14 +146,14 @@ impl StartedTurn {
         let messages = self.walk.passed - before.0 + usize::from(self.failures.len() > before.1);
         let left = match outcome {
             Ok(share) => Left::ToJoin(Joining::new(self, share)),
-            Err(end) => Left::Finished(self.finish(end)),
+            Err(end) => Left::Finished(self.finish(end).into()),
         };
         Ran { turns: vec![left], messages, gave_way }
     }
 
-    pub fn finish(self: Box<Self>, end: End) -> Box<FinishedTurn> {
-        let Self { walk, blame, lease, failures, .. } = *self;
-        Box::new(FinishedTurn { settlement: walk.finish(end), blame, lease, failures })
+    pub fn finish(self, end: End) -> FinishedTurn {
+        let Self { walk, blame, lease, failures, .. } = self;
+        FinishedTurn { settlement: walk.finish(end), blame, lease, failures }
     }
 
     /// Its lease, and where it has got to.

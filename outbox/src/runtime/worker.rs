@@ -252,7 +252,7 @@ impl Worker {
         }
     }
 
-    fn hand_in(self: &Arc<Self>, finished: Box<FinishedTurn>, unsettled_bytes: usize) {
+    fn hand_in(self: &Arc<Self>, finished: FinishedTurn, unsettled_bytes: usize) {
         let (worker, lease) = (self.clone(), finished.lease);
         self.tools.turn.submitter.finish(finished.settlement, finished.blame, move |recorded| {
             // The lease is renewed until here.
@@ -294,16 +294,11 @@ impl Worker {
 }
 
 /// Queues the turns that go on, each in a batch if it wants one. Gives those that have finished.
-fn queue_again(
-    scheduler: &mut Scheduler<Job>,
-    place: &Place,
-    turns: Vec<Left>,
-    now: Instant,
-) -> Vec<Box<FinishedTurn>> {
+fn queue_again(scheduler: &mut Scheduler<Job>, place: &Place, turns: Vec<Left>, now: Instant) -> Vec<FinishedTurn> {
     let mut finished = Vec::new();
     for left in turns {
         match left {
-            Left::Finished(turn) => finished.push(turn),
+            Left::Finished(turn) => finished.push(*turn),
             Left::ToResume(turn) => {
                 let ticket = Ticket { is_patient: turn.owes_a_conclusion(), ..turn.ticket };
                 scheduler.enqueue(ticket, Job::Resumed(turn), now);

@@ -104,7 +104,7 @@ impl StartedTurn {
     /// Where it goes after a batch.
     pub fn leave_batch(mut self: Box<Self>, place: &Place, end: Option<End>) -> Left {
         match end.map_or_else(|| self.next_delivery(place), Err) {
-            Err(end) => Left::Finished(self.finish(end)),
+            Err(end) => Left::Finished(self.finish(end).into()),
             Ok(delivery) => match self.share_of_batch(place, &delivery) {
                 Some(share) => Left::ToJoin(Joining::new(self, share)),
                 None => Left::ToResume(self),
