@@ -1,8 +1,7 @@
-//! Handlers that take a slice, and publishers that take several messages.
+//! Handlers that take a slice.
 
 use std::sync::Arc;
 
-use outbox::{Message, Publisher, runtime::Config, testing::Harness};
 use parking_lot::Mutex;
 
 use crate::prelude::*;
@@ -33,8 +32,6 @@ databases!([sqlite]:
     middleware_that_skips_one_message_skips_no_other,
     middleware_for_batches_sees_every_context,
     a_rate_limit_spaces_every_message,
-    a_publisher_gets_a_keys_messages_together_and_may_stop_short,
-    a_publisher_that_miscounts_loses_nothing,
 );
 databases!([postgres]: a_conflict_that_always_comes_is_charged_in_the_end);
 databases!([postgres, mysql]: a_deadlock_charges_nobody, a_lost_lease_keeps_a_batch_from_committing);
@@ -51,11 +48,6 @@ fn sorted(mut numbers: Vec<u64>) -> Vec<u64> {
 
 fn transactional(db: &Db) -> String {
     format!("{}_many", db.kind.name())
-}
-
-/// The test kit forms batches from all that is due, so tests can say what they hold.
-async fn harness(db: &Db, config: Config) -> Harness {
-    with_outbox!(db, outbox => Harness::start(outbox.clone(), config.retry_backoff(HOUR).max_retry_backoff(HOUR)).await.unwrap())
 }
 
 async fn effects(db: &Db) -> Vec<u64> {
@@ -422,47 +414,4 @@ async fn a_rate_limit_spaces_every_message(db: Db) {
     let _relay = db.start(spy.config(&["many"]).subscriber("main", |main| main.rate_limit(100, ms(1000)))).await;
     db.drained().await;
     assert_eq!(spy.batches().len(), 4);
-}
-
-/// Notes the numbers that it is offered, and answers as its function says.
-#[derive(Clone)]
-struct Answering(Arc<Mutex<Vec<Vec<u64>>>>, fn(&[u64]) -> Result<usize, Failure>);
-
-impl Publisher for Answering {
-    async fn publish(&self, message: &Message) -> Result<(), Failure> {
-        self.publish_batch(&[message]).await.map(drop)
-    }
-
-    async fn publish_batch(&self, messages: &[&Message]) -> Result<usize, Failure> {
-        let numbers = Vec::from_iter(messages.iter().map(|message| message.decode::<Shipped>().unwrap().n));
-        self.0.lock().push(numbers.clone());
-        self.1(&numbers)
-    }
-}
-
-/// Gives the failures, and what each call was offered, for the numbers 0 to 7 on one key and 100 on another.
-async fn publish_with(db: &Db, answer: fn(&[u64]) -> Result<usize, Failure>) -> (Vec<String>, Vec<Vec<u64>>) {
-    let publisher = Answering(Arc::default(), answer);
-    let relay = harness(db, Spy::ok().config(&[]).publisher("broker", publisher.clone())).await;
-    db.send(Vec::from_iter((0..8).map(|n| Shipped::new("a", n)).chain([Shipped::new("b", 100)]))).await;
-    let errors = relay.run_until_idle().await.unwrap().into_iter().map(|failed| failed.error).collect();
-    (errors, publisher.0.lock().clone())
-}
-
-async fn a_publisher_gets_a_keys_messages_together_and_may_stop_short(db: Db) {
-    let up_to_five = |numbers: &[u64]| match numbers.iter().take_while(|&&n| n != 5).count() {
-        0 => Err(Failure::skip("five")),
-        count => Ok(count),
-    };
-    let (errors, offered) = publish_with(&db, up_to_five).await;
-    assert_eq!(offered, [&[0, 1][..], &[2, 3, 4, 5, 6, 7], &[5, 6, 7], &[6, 7], &[100]]);
-    assert_eq!((errors, db.status().await.unwrap().pending()), (vec!["five".into()], 0));
-}
-
-async fn a_publisher_that_miscounts_loses_nothing(db: Db) {
-    let (errors, _) = publish_with(&db, |numbers| Ok(numbers.len() + 1)).await;
-    assert_eq!(
-        (errors, db.status().await.unwrap().pending()),
-        (vec!["`publish_batch` answered 3 for 2 messages".into()], 8)
-    );
 }

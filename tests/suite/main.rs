@@ -20,6 +20,7 @@ mod leases;
 mod live_traffic;
 mod outages;
 mod processes;
+mod publishing;
 mod restores;
 mod retention;
 mod schema;
@@ -35,6 +36,7 @@ mod writing;
 mod prelude {
     pub use std::time::Duration;
 
+    use outbox::testing::Harness;
     pub use outbox::{Envelope, Error, Events, Failure, Incoming, Receipt, Uuid};
     pub use outbox_sqlx::admin::{Filter, LaneState};
     pub use outbox_tests::{Db, Gate, Kind, Logs, Spy, databases, handlers::*, map_outbox, ms, until, with_outbox};
@@ -87,6 +89,12 @@ mod prelude {
     /// Registers these modules' handlers, and routes for them, without running them.
     pub async fn only_routing(db: &Db, modules: &[&str]) -> outbox::runtime::Relay {
         db.start(Spy::ok().config(modules).only([""; 0])).await
+    }
+
+    /// The test kit, which forms batches from all that is due, and retries only when time is moved.
+    pub async fn harness(db: &Db, config: outbox::runtime::Config) -> Harness {
+        let config = config.retry_backoff(HOUR).max_retry_backoff(HOUR);
+        with_outbox!(db, outbox => Harness::start(outbox.clone(), config).await.unwrap())
     }
 
     /// A relay's side of the database, to be driven by hand.

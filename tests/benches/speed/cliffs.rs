@@ -2,7 +2,10 @@
 
 use std::{sync::atomic::Ordering::Relaxed, time::Instant};
 
-use outbox::{Failure, Message, Publisher, runtime::Config};
+use outbox::{
+    Failure, Message, Publisher,
+    runtime::{Config, Relay},
+};
 use outbox_sqlx::admin::Filter;
 use outbox_tests::{
     Db, Kind, Proxy, Server,
@@ -85,19 +88,15 @@ async fn fan_out_memory(db: &Db) -> String {
     .await
 }
 
-/// What relays cost while an event comes every 5 ms.
-struct LiveCost {
-    statements_an_event: f64,
-    idle_connections_a_relay: f64,
-}
-
-async fn live(db: &Db, relays: usize) -> LiveCost {
+/// The relays' statements for each event, while one comes every 5 ms. The relays run for as long as they are kept.
+pub async fn live(db: &Db, relays: usize) -> (f64, Vec<(Relay, Db)>) {
     const EVENTS: u64 = 2000;
     db.sql("CREATE EXTENSION pg_stat_statements").await;
     let (counter, mut running) = (Counter::default(), Vec::new());
     for _ in 0..relays {
         // Each has a handle of its own, as it would in its own process.
         let own = Db::connect(&format!("{}?application_name=relay", db.url)).await;
+        let own = outbox_tests::map_outbox!(own, outbox => outbox.with_fast_paths(db.fast_paths.clone()));
         running.push((own.start(counter.config("one")).await, own));
     }
     let mut ticks = tokio::time::interval(ms(5));
@@ -112,13 +111,8 @@ async fn live(db: &Db, relays: usize) -> LiveCost {
     db.sql("SELECT pg_stat_statements_reset()").await;
     send(400..400 + EVENTS).await;
     let calls = db.ints("SELECT sum(calls) FROM pg_stat_statements").await[0] as f64;
-    tokio::time::sleep(ms(25_000)).await;
-    let connections = db.count("pg_stat_activity WHERE application_name = 'relay'").await as f64;
-    LiveCost {
-        // The producer's are BEGIN, INSERT and COMMIT.
-        statements_an_event: calls / EVENTS as f64 - 3.0,
-        idle_connections_a_relay: connections / relays as f64,
-    }
+    // The producer's are BEGIN, INSERT and COMMIT.
+    (calls / EVENTS as f64 - 3.0, running)
 }
 
 /// The rate of a replay, from the call until all is recorded, and the longest that a live message waited beside it.
@@ -196,10 +190,10 @@ pub async fn cases(bench: &Bench) {
     bench.figure("memory, 20 subscribers, every key distinct", fan_out_memory).await;
     for relays in [1, 20] {
         let measure = async |db: &Db| {
-            let LiveCost { statements_an_event, idle_connections_a_relay } = live(db, relays).await;
-            format!(
-                "{statements_an_event:.1} statements an event; {idle_connections_a_relay:.1} idle connections a relay"
-            )
+            let (statements, _running) = live(db, relays).await;
+            tokio::time::sleep(ms(25_000)).await;
+            let idle = db.count("pg_stat_activity WHERE application_name = 'relay'").await as f64 / relays as f64;
+            format!("{statements:.1} statements an event; {idle:.1} idle connections a relay")
         };
         bench.figure(&format!("200 events/s, relays: {relays}"), measure).await;
     }

@@ -6,7 +6,7 @@ use outbox_tests::{Db, Kind};
 use crate::{
     Bench,
     drain::{COUNT, USUAL, rate, with_snapshot},
-    workload::{Counter, Keys, happened},
+    workload::Keys,
 };
 
 async fn measure(db: &Db, path: FastPath) -> f64 {
@@ -14,26 +14,9 @@ async fn measure(db: &Db, path: FastPath) -> f64 {
         FastPath::SelfLease | FastPath::Packs => rate(db, "one", Keys::Distinct, COUNT).await,
         FastPath::ReadAhead | FastPath::RangeMove => rate(db, "one", USUAL, COUNT).await,
         FastPath::Floors => with_snapshot(db, Keys::Distinct, true).await[0],
-        FastPath::ShortRoute | FastPath::ShortSettle => one_after_another(db).await,
+        // The events a second that 10,000 statements a second would carry.
+        FastPath::ShortRoute | FastPath::ShortSettle => 10_000.0 / crate::cliffs::live(db, 1).await.0,
     }
-}
-
-/// Messages a second of one key, where each is sent once the last has been handled.
-async fn one_after_another(db: &Db) -> f64 {
-    const MESSAGES: u64 = 2000;
-    let (handled, mut seen) = tokio::sync::mpsc::unbounded_channel();
-    let config = Counter::default().config("one").around(move |_, next| {
-        let _ = handled.send(());
-        next.run()
-    });
-    let (_relay, began) = (db.start(config).await, std::time::Instant::now());
-    for _ in 0..MESSAGES {
-        let mut tx = db.begin().await;
-        tx.enqueue(happened(0)).await.unwrap();
-        tx.commit_with(&mut outbox::Events::new()).await.unwrap();
-        seen.recv().await;
-    }
-    MESSAGES as f64 / began.elapsed().as_secs_f64()
 }
 
 pub async fn cases(bench: &Bench) {
