@@ -22,6 +22,8 @@ pub struct Message {
     pub(crate) content_type: Option<String>,
     pub(crate) source: Option<String>,
     pub(crate) created_at: SystemTime,
+    /// See [`Flags::for_publishers`](crate::store::Flags::for_publishers).
+    pub(crate) is_for_publishers: bool,
 }
 
 impl Message {
@@ -96,6 +98,7 @@ impl Message {
             content_type: None,
             source: None,
             created_at: SystemTime::now(),
+            is_for_publishers: false,
         }
     }
 

@@ -216,8 +216,8 @@ SELECT t.subscriber AS c0, t.token AS c1, t.due_at AS c2, t.pack AS c3
 
 -- find messages
 SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
-    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, CASE WHEN 1 = 0 THEN
-    t.headers END AS c11, CASE WHEN 1 = 0 THEN t.payload END AS c12
+    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
+    WHEN 1 = 0 THEN t.headers END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
     FROM JSON_TABLE(?, '$[*]' COLUMNS (lane bigint PATH '$.c0', position bigint PATH '$.c1')) b STRAIGHT_JOIN
     `outbox_messages` t FORCE INDEX (PRIMARY) ON t.lane = b.lane AND t.position = b.position;
 
@@ -335,8 +335,8 @@ SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d
 
 -- read lanes' messages
 SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
-    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, CASE WHEN t.size <=
-    1048576 THEN t.headers END AS c11, CASE WHEN t.size <= 1048576 THEN t.payload END AS c12
+    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
+    WHEN t.size <= 1048576 THEN t.headers END AS c12, CASE WHEN t.size <= 1048576 THEN t.payload END AS c13
     FROM ((SELECT position
     FROM `outbox_messages` FORCE INDEX (lane)
     WHERE lane = <id> AND position BETWEEN 1 AND 2
@@ -348,8 +348,8 @@ SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.top
 
 -- read lanes' only messages
 SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
-    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, CASE WHEN t.size <=
-    1048576 THEN t.headers END AS c11, CASE WHEN t.size <= 1048576 THEN t.payload END AS c12
+    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
+    WHEN t.size <= 1048576 THEN t.headers END AS c12, CASE WHEN t.size <= 1048576 THEN t.payload END AS c13
     FROM JSON_TABLE(?, '$[*]' COLUMNS (lane bigint PATH '$.c0', head bigint PATH '$.c1', tail bigint PATH '$.c2')) b
     STRAIGHT_JOIN `outbox_messages` t FORCE INDEX (PRIMARY) ON t.position = b.head AND t.lane = b.lane;
 
@@ -388,8 +388,8 @@ SELECT *
     CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
     CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
     utc_timestamp(6)))) AS c12, (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE
-    0 END) AS c13, CASE WHEN 1 = 0 THEN t.headers END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN length(t.payload_bytes) > 0
-    THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c15
+    0 END) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN t.headers END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
+    length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c16
     FROM `outbox` t FORCE INDEX (due)
     WHERE t.deliver_at IS NULL AND t.seq > 0 AND t.seq > ?
     ORDER BY seq LIMIT ?) a
@@ -412,8 +412,8 @@ SELECT *
     CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
     CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
     utc_timestamp(6)))) AS c12, (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE
-    0 END) AS c13, CASE WHEN 1 = 0 THEN t.headers END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN length(t.payload_bytes) > 0
-    THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c15
+    0 END) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN t.headers END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
+    length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c16
     FROM `outbox` t FORCE INDEX (due)
     WHERE t.seq > 0 AND t.deliver_at < '1971-01-01'
     ORDER BY deliver_at, seq LIMIT ?) b
@@ -436,8 +436,8 @@ SELECT *
     CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
     CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
     utc_timestamp(6)))) AS c12, (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE
-    0 END) AS c13, CASE WHEN 1 = 0 THEN t.headers END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN length(t.payload_bytes) > 0
-    THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c15
+    0 END) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN t.headers END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
+    length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c16
     FROM `outbox` t FORCE INDEX (due)
     WHERE t.seq > 0 AND t.deliver_at >= '1971-01-01' AND t.deliver_at <= now(6)
     ORDER BY deliver_at, seq LIMIT ?) c;
@@ -461,8 +461,8 @@ SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.deliver_at IS NULL THEN 0 WHEN t.
     CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
     CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
     utc_timestamp(6)))) AS c12, (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE
-    0 END) AS c13, CASE WHEN 1 = 0 THEN t.headers END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN length(t.payload_bytes) > 0
-    THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c15
+    0 END) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN t.headers END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
+    length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c16
     FROM `outbox` t FORCE INDEX (due)
     WHERE t.deliver_at IS NULL AND t.seq > 0 AND t.seq > ?
     ORDER BY seq LIMIT ?;
@@ -512,8 +512,8 @@ SELECT timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6));
 
 -- read waiting messages
 SELECT t.flags AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
-    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, CASE WHEN 1 = 0 THEN
-    t.headers END AS c11, CASE WHEN 1 = 0 THEN t.payload END AS c12
+    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
+    WHEN 1 = 0 THEN t.headers END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
     FROM `outbox_messages` t
     WHERE t.position < 0 AND t.position < ?
     ORDER BY t.position DESC LIMIT ?;
@@ -530,8 +530,8 @@ DELETE
 
 -- search messages
 SELECT t.id AS c0, t.event_type AS c1, t.aggregate_id AS c2, t.topic AS c3, t.source AS c4, t.content_type AS c5,
-    t.position AS c6, t.created_at AS c7, t.ready_at AS c8, t.size AS c9, CASE WHEN t.size <= 9223372036854775807 THEN
-    t.headers END AS c10, CASE WHEN t.size <= 9223372036854775807 THEN t.payload END AS c11
+    t.position AS c6, t.created_at AS c7, t.ready_at AS c8, t.size AS c9, t.flags AS c10, CASE WHEN t.size <=
+    9223372036854775807 THEN t.headers END AS c11, CASE WHEN t.size <= 9223372036854775807 THEN t.payload END AS c12
     FROM `outbox_messages` t FORCE INDEX (id)
     WHERE t.position + 0 < 0 AND t.id = CAST(? AS CHAR(36) CHARACTER SET ascii)
     ORDER BY t.lane + 0 ASC, t.position ASC LIMIT 1;
@@ -550,10 +550,10 @@ SELECT CASE WHEN length(t.id) = 36 THEN t.id ELSE insert(insert(insert(insert(lo
     CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
     CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
     utc_timestamp(6)))) AS c8, (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE
-    0 END) AS c9, CASE WHEN (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE 0
-    END) <= 9223372036854775807 THEN t.headers END AS c10, CASE WHEN (t.size + CASE WHEN length(t.payload_bytes) = 0
-    THEN coalesce(length(t.payload), 0) ELSE 0 END) <= 9223372036854775807 THEN CASE WHEN length(t.payload_bytes) > 0
-    THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c11
+    0 END) AS c9, 0 AS c10, CASE WHEN (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload),
+    0) ELSE 0 END) <= 9223372036854775807 THEN t.headers END AS c11, CASE WHEN (t.size + CASE WHEN
+    length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE 0 END) <= 9223372036854775807 THEN CASE WHEN
+    length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c12
     FROM `outbox` t
     WHERE 1 = 1 AND lower(CASE WHEN length(t.id) = 36 THEN t.id ELSE insert(insert(insert(insert(lower(replace(t.id,
     '-', '')), 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-') END) = ?

@@ -223,8 +223,8 @@ SELECT t.lane AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdataba
     getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(t.content_type,
     (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6, t.position AS
     c7, t.created_at AS c8, t.ready_at AS c9, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0))
-    AS c10, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
-    'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c11, CASE WHEN 1 = 0 THEN t.payload END AS c12
+    AS c10, t.flags AS c11, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
     FROM unnest($1::bigint[], $2::bigint[]) AS b(lane, position), LATERAL (SELECT *
     FROM "outbox_messages" t
     WHERE t.lane = b.lane AND t.position = b.position OFFSET 0) t;
@@ -441,10 +441,10 @@ SELECT t.lane AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdataba
     getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(t.content_type,
     (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6, t.position AS
     c7, t.created_at AS c8, t.ready_at AS c9, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0))
-    AS c10, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <= 1048576 THEN
-    convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
-    END::name)) END AS c11, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <=
-    1048576 THEN t.payload END AS c12
+    AS c10, t.flags AS c11, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <=
+    1048576 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)) END AS c12, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <=
+    1048576 THEN t.payload END AS c13
     FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS b(lane, head, tail), LATERAL ( SELECT *
     FROM "outbox_messages" t
     WHERE t.lane = b.lane AND t.position BETWEEN b.head AND b.tail
@@ -493,15 +493,15 @@ SELECT *
     1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c12,
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
-    0)) AS c13, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload)
-    IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
+    pg_column_compression(t.payload) IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END ELSE (SELECT body
     FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
-    WHERE octet_length(body) <= 0) END END AS c15
+    WHERE octet_length(body) <= 0) END END AS c16
     FROM "outbox" t
     WHERE t.deliver_at IS NULL AND t.seq > 0 AND t.seq > $1
     ORDER BY deliver_at, seq LIMIT $2) a
@@ -530,15 +530,15 @@ SELECT *
     1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c12,
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
-    0)) AS c13, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload)
-    IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
+    pg_column_compression(t.payload) IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END ELSE (SELECT body
     FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
-    WHERE octet_length(body) <= 0) END END AS c15
+    WHERE octet_length(body) <= 0) END END AS c16
     FROM "outbox" t
     WHERE t.seq > 0 AND t.deliver_at < '1971-01-01 00:00+00'
     ORDER BY deliver_at, seq LIMIT $2) b
@@ -567,15 +567,15 @@ SELECT *
     1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c12,
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
-    0)) AS c13, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload)
-    IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
+    pg_column_compression(t.payload) IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END ELSE (SELECT body
     FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
-    WHERE octet_length(body) <= 0) END END AS c15
+    WHERE octet_length(body) <= 0) END END AS c16
     FROM "outbox" t
     WHERE t.seq > 0 AND t.deliver_at >= '1971-01-01 00:00+00' AND t.deliver_at <= statement_timestamp()
     ORDER BY deliver_at, seq LIMIT $2) c;
@@ -605,15 +605,15 @@ SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.deliver_at IS NULL THEN 0 WHEN t.
     1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c12,
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
-    0)) AS c13, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c14, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload)
-    IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
+    pg_column_compression(t.payload) IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END ELSE (SELECT body
     FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
-    WHERE octet_length(body) <= 0) END END AS c15
+    WHERE octet_length(body) <= 0) END END AS c16
     FROM "outbox" t
     WHERE t.deliver_at IS NULL AND t.seq > 0 AND t.seq > $1
     ORDER BY deliver_at, seq LIMIT $2;
@@ -700,15 +700,15 @@ SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s
     1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c24,
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
-    0)) AS c25, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII'
-    THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c26, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload)
-    IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    0)) AS c25, 0 AS c26, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c27, CASE WHEN 1 = 0 THEN CASE WHEN
+    pg_column_compression(t.payload) IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END ELSE (SELECT body
     FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
-    WHERE octet_length(body) <= 0) END END AS c27
+    WHERE octet_length(body) <= 0) END END AS c28
     FROM "outbox_state" s LEFT JOIN (SELECT *
     FROM "outbox" t
     WHERE t.deliver_at IS NULL AND t.seq > 0 AND t.seq > $1
@@ -731,8 +731,8 @@ SELECT t.flags AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdatab
     getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(t.content_type,
     (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6, t.position AS
     c7, t.created_at AS c8, t.ready_at AS c9, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0))
-    AS c10, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
-    'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c11, CASE WHEN 1 = 0 THEN t.payload END AS c12
+    AS c10, t.flags AS c11, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
     FROM "outbox_messages" t
     WHERE t.position < 0 AND t.position < $1
     ORDER BY t.position DESC LIMIT $2;
@@ -798,10 +798,10 @@ SELECT t.id AS c0, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() W
     'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c4, convert_to(t.content_type, (SELECT CASE
     getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, t.position AS c6,
     t.created_at AS c7, t.ready_at AS c8, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) AS
-    c9, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <= 9223372036854775807 THEN
-    convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
-    END::name)) END AS c10, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <=
-    9223372036854775807 THEN t.payload END AS c11
+    c9, t.flags AS c10, CASE WHEN (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) <=
+    9223372036854775807 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
+    'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c11, CASE WHEN (octet_length(t.payload)::bigint +
+    coalesce(octet_length(t.headers), 0)) <= 9223372036854775807 THEN t.payload END AS c12
     FROM "outbox_messages" t
     WHERE t.position + 0 < 0 AND t.id = ($1)::uuid
     ORDER BY t.lane + 0 ASC, t.position ASC LIMIT 1;
@@ -826,10 +826,10 @@ SELECT t.id AS c0, convert_to((t.event_type)::text, (SELECT CASE getdatabaseenco
     least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch',
     statement_timestamp()) * 1000000)::bigint))) AS c8, (coalesce(octet_length(t.payload_bytes), 0)::bigint +
     coalesce(octet_length(t.headers::text), 0) + coalesce(pg_column_size(t.payload)::bigint * CASE WHEN
-    pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END, 0)) AS c9, CASE WHEN
+    pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END, 0)) AS c9, 0 AS c10, CASE WHEN
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload), 0)) <= 9223372036854775807 THEN convert_to((t.headers)::text, (SELECT CASE
-    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c10, CASE WHEN
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c11, CASE WHEN
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload), 0)) <= 9223372036854775807 THEN CASE WHEN pg_column_compression(t.payload) IS
     NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text,
@@ -838,7 +838,7 @@ SELECT t.id AS c0, convert_to((t.event_type)::text, (SELECT CASE getdatabaseenco
     FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
-    WHERE octet_length(body) <= 9223372036854775807) END END AS c11
+    WHERE octet_length(body) <= 9223372036854775807) END END AS c12
     FROM "outbox" t
     WHERE 1 = 1 AND lower((t.id)::text) = $1
     ORDER BY t.seq + 0 DESC LIMIT 1;

@@ -221,8 +221,8 @@ SELECT t.subscriber AS c0, t.token AS c1, t.due_at AS c2, t.pack AS c3
 
 -- find messages
 SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
-    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, CASE WHEN 1 = 0 THEN
-    CAST(t.headers AS TEXT) END AS c11, CASE WHEN 1 = 0 THEN t.payload END AS c12
+    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
+    WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
     FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS position
     FROM json_each(?)) b CROSS JOIN "outbox_messages" t ON t.lane = b.lane AND t.position = b.position;
 
@@ -338,8 +338,9 @@ SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d
 
 -- read lanes' messages
 SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
-    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, CASE WHEN t.size <=
-    1048576 THEN CAST(t.headers AS TEXT) END AS c11, CASE WHEN t.size <= 1048576 THEN t.payload END AS c12
+    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
+    WHEN t.size <= 1048576 THEN CAST(t.headers AS TEXT) END AS c12, CASE WHEN t.size <= 1048576 THEN t.payload END AS
+    c13
     FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS head, value ->> '$.c2' AS tail
     FROM json_each(?)) b CROSS JOIN "outbox_messages" t ON t.position IN ( SELECT position
     FROM "outbox_messages"
@@ -386,8 +387,8 @@ SELECT *
     (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
     1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000))) AS c12,
     (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
-    0)) AS c13, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c14, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
-    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c15
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c15, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c16
     FROM "outbox" t
     WHERE t.due_day IS NULL AND t.seq > 0 AND t.seq > ?
     ORDER BY due_day, seq LIMIT ?) a
@@ -414,8 +415,8 @@ SELECT *
     (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
     1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000))) AS c12,
     (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
-    0)) AS c13, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c14, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
-    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c15
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c15, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c16
     FROM "outbox" t
     WHERE t.seq > 0 AND t.due_day < 2440952.5
     ORDER BY due_day, seq LIMIT ?) b
@@ -442,8 +443,8 @@ SELECT *
     (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
     1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000))) AS c12,
     (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
-    0)) AS c13, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c14, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
-    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c15
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c15, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c16
     FROM "outbox" t
     WHERE t.seq > 0 AND t.due_day >= 2440952.5 AND t.due_day <= julianday('now')
     ORDER BY due_day, seq LIMIT ?) c;
@@ -471,8 +472,8 @@ SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.due_day IS NULL THEN 0 WHEN t.due
     (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
     1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000))) AS c12,
     (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
-    0)) AS c13, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c14, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
-    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c15
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c15, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c16
     FROM "outbox" t
     WHERE t.due_day IS NULL AND t.seq > 0 AND t.seq > ?
     ORDER BY due_day, seq LIMIT ?;
@@ -521,8 +522,8 @@ SELECT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
 
 -- read waiting messages
 SELECT t.flags AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
-    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, CASE WHEN 1 = 0 THEN
-    CAST(t.headers AS TEXT) END AS c11, CASE WHEN 1 = 0 THEN t.payload END AS c12
+    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
+    WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
     FROM "outbox_messages" t
     WHERE t.position < 0 AND t.position < ?
     ORDER BY t.position DESC LIMIT ?;
@@ -540,8 +541,9 @@ DELETE
 
 -- search messages
 SELECT t.id AS c0, t.event_type AS c1, t.aggregate_id AS c2, t.topic AS c3, t.source AS c4, t.content_type AS c5,
-    t.position AS c6, t.created_at AS c7, t.ready_at AS c8, t.size AS c9, CASE WHEN t.size <= 9223372036854775807 THEN
-    CAST(t.headers AS TEXT) END AS c10, CASE WHEN t.size <= 9223372036854775807 THEN t.payload END AS c11
+    t.position AS c6, t.created_at AS c7, t.ready_at AS c8, t.size AS c9, t.flags AS c10, CASE WHEN t.size <=
+    9223372036854775807 THEN CAST(t.headers AS TEXT) END AS c11, CASE WHEN t.size <= 9223372036854775807 THEN t.payload
+    END AS c12
     FROM "outbox_messages" t
     WHERE t.position + 0 < 0 AND t.id = ?
     ORDER BY t.lane + 0 ASC, t.position ASC LIMIT 1;
@@ -563,11 +565,12 @@ SELECT CASE WHEN typeof(t.id) = 'text' AND length(t.id) = 36 THEN t.id ELSE (SEL
     86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) -
     2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) *
     86400000) AS INTEGER) * 1000))) AS c8, (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload),
-    0) + coalesce(octet_length(t.headers), 0)) AS c9, CASE WHEN (coalesce(nullif(octet_length(t.payload_bytes), 0),
-    octet_length(t.payload), 0) + coalesce(octet_length(t.headers), 0)) <= 9223372036854775807 THEN CAST(t.headers AS
-    TEXT) END AS c10, CASE WHEN (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) +
-    coalesce(octet_length(t.headers), 0)) <= 9223372036854775807 THEN CAST(CASE WHEN octet_length(t.payload_bytes) > 0
-    THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c11
+    0) + coalesce(octet_length(t.headers), 0)) AS c9, 0 AS c10, CASE WHEN
+    (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
+    0)) <= 9223372036854775807 THEN CAST(t.headers AS TEXT) END AS c11, CASE WHEN
+    (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
+    0)) <= 9223372036854775807 THEN CAST(CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(t.payload, x'') END AS BLOB) END AS c12
     FROM "outbox" t
     WHERE 1 = 1 AND lower(CAST(CASE WHEN typeof(t.id) = 'text' AND length(t.id) = 36 THEN t.id ELSE (SELECT
     lower(printf('%s-%s-%s-%s-%s', substr(h, 1, 8), substr(h, 9, 4), substr(h, 13, 4), substr(h, 17, 4), substr(h, 21)))

@@ -7,6 +7,9 @@ databases!(
     optional_and_ignored_events_pass,
     an_integration_event_waits_for_a_publisher_and_holds_nothing,
     discarding_a_mistyped_name_frees_its_key,
+    a_handler_does_not_stand_in_for_a_publisher,
+    a_publication_that_waited_for_a_handler_too_keeps_its_key_blocked,
+    a_publication_that_is_not_expected_does_not_wait,
     a_new_version_waits_for_its_upcast_in_order,
     a_subscriber_on_the_old_version_does_not_miss_the_new,
     a_dead_letter_is_upcast_on_replay,
@@ -43,6 +46,57 @@ async fn an_integration_event_waits_for_a_publisher_and_holds_nothing(db: Db) {
     let _publisher = db.start(spy.config(&["first"]).publisher("broker", spy.clone())).await;
     db.send(Shipped::new("a", 3)).await;
     assert_eq!(spy.finished("publish", 3).await, [0, 2, 3]);
+}
+
+/// With a publisher that takes only this topic.
+fn publishing(spy: &Spy, modules: &[&str], topic: &str) -> outbox::runtime::Config {
+    spy.config(modules).publisher("broker", spy.clone()).subscriber("broker", |broker| broker.topics([topic]))
+}
+
+async fn a_handler_does_not_stand_in_for_a_publisher(db: Db) {
+    let spy = Spy::ok();
+    let mistyped = db.start(publishing(&spy, &["shipped"], "oders")).await;
+    let ids = db.send([Shipped::new("a", 0), Shipped::new("a", 1)]).await;
+    db.sql(
+        r#"INSERT INTO outbox (event_type, topic, payload) VALUES ('test.shipped.v1', 'orders', '{"key":"","n":9}')"#,
+    )
+    .await;
+    spy.finished("shipped", 3).await;
+    until_waiting(&db, 3).await;
+    assert_mentions(&Logs::named("outbox.waiting")[0], &["test.shipped.v1"]);
+    mistyped.shutdown().await.unwrap();
+    let _fixed = db.start(publishing(&spy, &["shipped"], "orders")).await;
+    db.send(Shipped::new("a", 2)).await;
+    db.drained().await;
+    assert_eq!([spy.done_for("shipped", "a"), spy.done_for("publish", "a")], [range(3), range(3)]);
+    assert_eq!((spy.tried("shipped").len(), spy.tried("publish").len(), db.status().await.unwrap().waiting), (4, 4, 0));
+    assert!(ids.iter().all(|id| spy.calls("publish").iter().any(|call| call.message.id() == *id)));
+}
+
+async fn a_publication_that_waited_for_a_handler_too_keeps_its_key_blocked(db: Db) {
+    let spy = Spy::ok();
+    let relay = db.start(publishing(&spy, &["first"], "oders")).await;
+    db.send((Shipped::new("a", 0), Other::new("a", 1))).await;
+    until_waiting(&db, 2).await;
+    relay.shutdown().await.unwrap();
+    let _relay = db.start(publishing(&spy, &["first", "shipped"], "oders")).await;
+    spy.finished("shipped", 1).await;
+    db.send(Step::new("a", 2)).await;
+    until_waiting(&db, 3).await;
+    assert_eq!((spy.tried("first"), db.discard_waiting(&Filter::all()).await.unwrap()), (vec![], 2));
+    db.drained().await;
+    assert_eq!([spy.tried("shipped"), spy.tried("first")], [[0], [2]]);
+}
+
+async fn a_publication_that_is_not_expected_does_not_wait(db: Db) {
+    let spy = Spy::ok();
+    for config in [spy.config(&["shipped"]), publishing(&spy, &["shipped"], "other").ignore(["test.shipped.v1"])] {
+        let relay = db.start(config).await;
+        db.send(Shipped::new("a", 0)).await;
+        db.drained().await;
+        relay.shutdown().await.unwrap();
+    }
+    assert_eq!((spy.tried("shipped").len(), db.status().await.unwrap().waiting), (2, 0));
 }
 
 async fn discarding_a_mistyped_name_frees_its_key(db: Db) {

@@ -1,6 +1,6 @@
 //! The writes that put a batch's messages in their places. Each checks that it moved what was planned.
 
-use outbox::store::{FastPath, FastPaths, LaneNumber, Location, Origin, Placement, Seq};
+use outbox::store::{FastPath, FastPaths, Flags, LaneNumber, Location, Origin, Placement, Seq, Unpublished};
 
 use crate::{
     sql::{Batch, Conn, Db, Move, Query, Result},
@@ -73,29 +73,59 @@ fn move_one_by_one(moves: &[(Move, Option<uuid::Uuid>)]) -> [Query; 2] {
         .map(|query| query.must_change(moves.len()))
 }
 
+/// The lane that a message has while it waits.
+fn waiting_lane(placement: &Placement) -> LaneNumber {
+    if let LaneNumber::Keyless(_) = placement.lane { LaneNumber::UNASSIGNED } else { placement.lane }
+}
+
+/// A row of `outbox_messages`, and where it is to be too.
+struct MessageCopy {
+    from: (LaneNumber, Location),
+    to: (LaneNumber, Location),
+    flags: Flags,
+}
+
+fn copy_messages(name: &'static str, copies: &[MessageCopy], conflict: &str) -> Query {
+    let places = Batch::default()
+        .int("old_position", copies.iter().map(|copy| copy.from.1))
+        .int("old_lane", copies.iter().map(|copy| copy.from.0))
+        .int("position", copies.iter().map(|copy| copy.to.1))
+        .int("lane", copies.iter().map(|copy| copy.to.0))
+        .int("flags", copies.iter().map(|copy| copy.flags));
+    let sql = format!(
+        "{INSERT_MESSAGES} SELECT b.position, b.lane, b.flags, @now, id, event_type, aggregate_id, topic, source,
+             content_type, headers, created_at, ready_at, size, payload
+         FROM @lookup(@messages, t.lane = b.old_lane AND t.position = b.old_position) {conflict}"
+    );
+    Query::new(name, sql).batch(places)
+}
+
+/// It follows the moves.
+pub fn keep_for_publishers(unpublished: &[Unpublished]) -> Query {
+    let copy = |Unpublished { routed, waits_at }: &Unpublished| MessageCopy {
+        from: (routed.lane, routed.location),
+        to: (waiting_lane(routed), Location::Waiting(*waits_at)),
+        flags: Flags { for_publishers: true, ..Flags::default() },
+    };
+    copy_messages("keep copies for publishers", &Vec::from_iter(unpublished.iter().map(copy)), "")
+        .must_change(unpublished.len())
+}
+
 /// A message that has found a subscriber is copied to its position. One that goes on waiting is copied onto itself, which
 /// changes its flags.
 fn move_waiting(moves: &[(&Placement, Location)]) -> [Query; 3] {
-    let old_lane =
-        |one: &Placement| if let LaneNumber::Keyless(_) = one.lane { LaneNumber::UNASSIGNED } else { one.lane };
-    let copy = |name, moves: &[(&Placement, Location)], conflict: &'static str| {
-        let places = Batch::default()
-            .int("old_position", moves.iter().map(|(_, was)| *was))
-            .int("old_lane", moves.iter().map(|(one, _)| old_lane(one)))
-            .int("position", moves.iter().map(|(one, _)| one.location))
-            .int("lane", moves.iter().map(|(one, _)| one.lane))
-            .int("flags", moves.iter().map(|(one, _)| one.flags));
-        let sql = format!(
-            "{INSERT_MESSAGES} SELECT b.position, b.lane, b.flags, @now, id, event_type, aggregate_id, topic, source,
-                 content_type, headers, created_at, ready_at, size, payload
-             FROM @lookup(@messages, t.lane = b.old_lane AND t.position = b.old_position) {conflict}"
-        );
-        Query::new(name, sql).batch(places)
+    let copy = |name, moves: &[(&Placement, Location)], conflict| {
+        let copies = moves.iter().map(|&(one, was)| MessageCopy {
+            from: (waiting_lane(one), was),
+            to: (one.lane, one.location),
+            flags: one.flags,
+        });
+        copy_messages(name, &Vec::from_iter(copies), conflict)
     };
     let (staying, freed): (Vec<_>, Vec<_>) = moves.iter().partition(|(one, was)| one.location == *was);
     let old_places = Batch::default()
         .int("position", freed.iter().map(|(_, was)| *was))
-        .int("lane", freed.iter().map(|(one, _)| old_lane(one)));
+        .int("lane", freed.iter().map(|(one, _)| waiting_lane(one)));
     [
         copy("flag waiting messages", &staying, "@on_conflict(@message_key) flags = @incoming(flags)"),
         copy("copy waiting messages", &freed, "").must_change(freed.len()),

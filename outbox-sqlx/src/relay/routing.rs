@@ -176,6 +176,7 @@ impl Router {
     ) -> Result<Extended> {
         let Context { db, options, timing, .. } = &*self.context;
         conn.execute_all(moves::writes(db, &plan.placements, &options.fast_paths)).await?;
+        conn.execute(moves::keep_for_publishers(&plan.unpublished)).await?;
         let lease_ends = before.now + timing.lease;
         let write_state = |state: RouteState| if state == before { Vec::new() } else { vec![state.write()] };
         let extended =

@@ -70,7 +70,8 @@ impl Router {
         self.note_sizes(&batch);
         let mut plan = RoutePlan::new(&roster.topology, batch.items, Default::default(), before.next_position);
         plan.assign_leases(&roster.topology, request.offers.clone());
-        let Some(moved) = moves::as_one_statement(&conn.db, &plan.placements) else { return Ok(ShortRoute::Unfit) };
+        let moved = moves::as_one_statement(&conn.db, &plan.placements);
+        let Some(moved) = moved.filter(|_| plan.unpublished.is_empty()) else { return Ok(ShortRoute::Unfit) };
         let mut after = before;
         after.next_position = plan.next_position;
         after.blocked = plan.blocks;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use outbox::store::{Columns, DbTime, LaneNumber, Location, Position, SMALL_BODY, Stored};
+use outbox::store::{Columns, DbTime, Flags, LaneNumber, Location, Position, SMALL_BODY, Stored};
 use uuid::Uuid;
 
 use crate::sql::{Batch, Conn, ProducerText, Query, Range, Result, row};
@@ -38,7 +38,7 @@ impl Bodies {
 /// Declares the row of a message, given the SQL of each column.
 macro_rules! message_row {
     ($name:ident { $id:expr, $event:expr, $key:expr, $topic:expr, $source:expr, $content_type:expr, $location:expr,
-        $created_at:expr, $ready_at:expr, $size:expr, $body:expr $(,)? }) => {
+        $created_at:expr, $ready_at:expr, $size:expr, $flags:expr, $body:expr $(,)? }) => {
         row! {
             pub struct $name {
                 id: Uuid = $id,
@@ -51,6 +51,7 @@ macro_rules! message_row {
                 created_at: DbTime = $created_at,
                 ready_at: DbTime = $ready_at,
                 size: usize = $size,
+                flags: Flags = $flags,
                 headers: Option<Vec<u8>> = "CASE WHEN @fits THEN @utf8(@text(t.headers)) END",
                 payload: Option<Vec<u8>> = format!("CASE WHEN @fits THEN {} END", $body),
             }
@@ -72,6 +73,7 @@ macro_rules! message_row {
                     created_at: row.created_at,
                     ready_at: row.ready_at,
                     size: row.size,
+                    is_for_publishers: row.flags.for_publishers,
                     headers: row.headers,
                     payload: row.payload,
                     defect,
@@ -93,6 +95,7 @@ message_row!(MessageRow {
     "t.created_at",
     "t.ready_at",
     "@routed_size",
+    "t.flags",
     "t.payload",
 });
 

@@ -38,6 +38,7 @@ message_row!(UnroutedRow {
     CREATED_AT,
     ready_at(),
     "@unrouted_size",
+    "0",
     "@unrouted_body_up_to(@largest)",
 });
 

@@ -38,6 +38,8 @@ pub struct Flags {
     pub behind: bool,
     /// Its key is the empty text on purpose. Without this flag, an empty key is taken for a missing one.
     pub has_empty_key: bool,
+    /// It is the copy of an integration event that handlers got when no publisher took its topic. No handler gets this one.
+    pub for_publishers: bool,
 }
 
 impl Flags {
@@ -45,6 +47,7 @@ impl Flags {
     pub const BLOCKS: i64 = 2;
     pub const BEHIND: i64 = 4;
     pub const HAS_EMPTY_KEY: i64 = 8;
+    pub const FOR_PUBLISHERS: i64 = 16;
 }
 
 impl StoredNumber for Flags {
@@ -54,6 +57,7 @@ impl StoredNumber for Flags {
             (self.blocks, Self::BLOCKS),
             (self.behind, Self::BEHIND),
             (self.has_empty_key, Self::HAS_EMPTY_KEY),
+            (self.for_publishers, Self::FOR_PUBLISHERS),
         ];
         bits.into_iter().map(|(is_set, bit)| if is_set { bit } else { 0 }).sum()
     }
@@ -64,6 +68,7 @@ impl StoredNumber for Flags {
             blocks: bits & Self::BLOCKS != 0,
             behind: bits & Self::BEHIND != 0,
             has_empty_key: bits & Self::HAS_EMPTY_KEY != 0,
+            for_publishers: bits & Self::FOR_PUBLISHERS != 0,
         }
     }
 }

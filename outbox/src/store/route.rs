@@ -31,6 +31,13 @@ pub struct Placement {
     pub new_id: Option<Uuid>,
 }
 
+/// A message that goes to its handlers now, and whose copy waits for a publisher.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Unpublished {
+    pub routed: Placement,
+    pub waits_at: Position,
+}
+
 /// What a batch adds to one lane.
 #[derive(Debug)]
 pub struct Extension {
@@ -53,6 +60,8 @@ impl Extension {
 pub struct RoutePlan {
     /// Leaves out the messages that go on waiting as they are.
     pub placements: Vec<Placement>,
+    /// To be written after the placements.
+    pub unpublished: Vec<Unpublished>,
     /// In the order in which lanes are locked.
     pub extensions: Vec<Extension>,
     pub next_position: Position,
@@ -70,6 +79,7 @@ struct Audience {
     /// The strongest interest of a handler that is there to run. A message that only absent handlers take waits for
     /// one, rather than be dropped when the absence runs out.
     strongest: Interest,
+    lacks_publisher: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -94,10 +104,14 @@ impl RoutePlan {
         let mut audiences = HashMap::new();
         for (index, (unrouted, new_id)) in batch.iter().zip(new_ids).enumerate() {
             let message = &*unrouted.stored.message;
-            let audience =
-                audiences.entry((&message.name, &message.topic)).or_insert_with(|| Audience::of(topology, message));
+            let audience = audiences
+                .entry((&message.name, &message.topic, message.is_for_publishers))
+                .or_insert_with(|| Audience::of(topology, message));
             let placement = Placement { new_id, ..plan.place(topology, unrouted, audience, &mut blocked) };
             if let Location::Routed(_) = placement.location {
+                if audience.lacks_publisher && !message.is_for_publishers {
+                    plan.keep_for_publishers(topology, message, placement);
+                }
                 for &subscriber in &audience.subscribers {
                     lanes.entry((placement.lane, subscriber)).or_default().push(index);
                 }
@@ -147,11 +161,7 @@ impl RoutePlan {
             blocked.extend(unrouted.lane);
         }
         let (location, keyless_lane) = if is_behind || own_wait.is_some() {
-            let position = match unrouted.origin {
-                Origin::Waiting(position) => position,
-                Origin::Immediate(_) | Origin::Scheduled(_) => self.take_position(),
-            };
-            (Location::Waiting(position), LaneNumber::UNASSIGNED)
+            (Location::Waiting(self.waiting_position(unrouted.origin)), LaneNumber::UNASSIGNED)
         } else {
             let position = self.take_position();
             (Location::Routed(position), LaneNumber::Keyless(position))
@@ -160,8 +170,31 @@ impl RoutePlan {
             origin: unrouted.origin,
             location,
             lane: unrouted.lane.unwrap_or(keyless_lane),
-            flags: Flags { optional, blocks, behind: is_behind && own_wait.is_none(), has_empty_key: false },
+            flags: Flags {
+                optional,
+                blocks,
+                behind: is_behind && own_wait.is_none(),
+                has_empty_key: false,
+                for_publishers: message.is_for_publishers,
+            },
             new_id: None,
+        }
+    }
+
+    /// Has a copy wait, if the message would have waited had no handler taken it.
+    fn keep_for_publishers(&mut self, topology: &Topology, message: &Message, routed: Placement) {
+        if wait(topology, message, routed.flags.optional, Interest::None).is_some() {
+            self.untaken.insert(message.name.clone());
+            let waits_at = self.waiting_position(routed.origin);
+            self.unpublished.push(Unpublished { routed, waits_at });
+        }
+    }
+
+    /// One that has been waiting keeps its place among the others of its key.
+    fn waiting_position(&mut self, origin: Origin) -> Position {
+        match origin {
+            Origin::Waiting(position) => position,
+            Origin::Immediate(_) | Origin::Scheduled(_) => self.take_position(),
         }
     }
 
@@ -194,7 +227,8 @@ impl RoutePlan {
 
 impl Audience {
     fn of(topology: &Topology, message: &Message) -> Self {
-        let mut audience = Self { subscribers: Vec::new(), strongest: Interest::None };
+        let lacks_publisher = topology.leaves_unpublished(message);
+        let mut audience = Self { subscribers: Vec::new(), strongest: Interest::None, lacks_publisher };
         for (index, known) in topology.subscribers.values().enumerate() {
             if known.interest(message, Position::END) != Interest::None {
                 audience.subscribers.push(index);

@@ -40,6 +40,7 @@ pub struct Columns {
     pub created_at: DbTime,
     pub ready_at: DbTime,
     pub size: usize,
+    pub is_for_publishers: bool,
     pub headers: Option<Vec<u8>>,
     /// `None` where the body was not read.
     pub payload: Option<Vec<u8>>,
@@ -67,6 +68,7 @@ impl From<Columns> for Stored {
             content_type: columns.content_type,
             source: columns.source,
             created_at: columns.created_at.into(),
+            is_for_publishers: columns.is_for_publishers,
         };
         let Columns { location, ready_at, size, .. } = columns;
         let mut stored = Self { message: Arc::new(message), location, ready_at, size: read.unwrap_or(size), body };

@@ -129,6 +129,7 @@ pub enum Interest {
 impl Takes {
     pub fn interest(&self, message: &Message) -> Interest {
         match (self, &message.topic) {
+            (Self::Event(_), _) if message.is_for_publishers => Interest::None,
             (Self::Event(name), _) if *name == message.name => Interest::Takes,
             (Self::Event(name), _) if family(name).is_some_and(|ours| Some(ours) == family(&message.name)) => {
                 Interest::OtherVersion
@@ -239,6 +240,14 @@ impl Topology {
             let known = self.subscribers.get(&alias.subscriber);
             known.is_some_and(|known| known.served().any(|binding| binding.handler == alias.handler))
         })
+    }
+
+    /// Whether the outbox has a publisher, and none of them is subscribed to this integration event.
+    pub fn leaves_unpublished(&self, message: &Message) -> bool {
+        let subscriptions = self.subscribers.values().flat_map(|known| &known.subscriptions);
+        let publishers = subscriptions.filter(|one| one.is_open() && matches!(one.binding.takes, Takes::Topic(_)));
+        message.topic.is_some()
+            && publishers.map(|one| one.binding.takes.interest(message)).max() == Some(Interest::None)
     }
 
     /// The counter of positions had reached this one when the topology last changed.

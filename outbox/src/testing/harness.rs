@@ -127,6 +127,7 @@ impl Harness {
             .everything()
             .await?
             .into_iter()
+            .filter(|stored| !stored.message.is_for_publishers)
             .map(|stored| Arc::unwrap_or_clone(stored.message))
             .collect())
     }
