@@ -12,9 +12,15 @@ pub fn event(name: &LitStr) -> Result<()> {
         _ => {
             let attempt = |last: &str| last.trim_start_matches(['v', 'V']).bytes().all(|byte| byte.is_ascii_digit());
             let family = text.rsplit_once('.').filter(|(_, last)| attempt(last)).map_or(&*text, |(family, _)| family);
-            Err(Error::new(name.span(), format!("an event's name ends in its version: write \"{family}.v1\"")))
+            let remedy = format!("write \"{family}.v1\", or add `unversioned` if another team chose the name");
+            Err(Error::new(name.span(), format!("an event's name ends in its version: {remedy}")))
         }
     }
+}
+
+/// A name that another team chose, such as a CloudEvents type.
+pub fn foreign_event(name: &LitStr) -> Result<()> {
+    spelling(name, "an event's name", 255, "._-:/")
 }
 
 /// A topic. Brokers have stricter rules of their own.
@@ -37,12 +43,12 @@ pub fn former(name: &LitStr) -> Result<()> {
     Err(Error::new(name.span(), "write `was = \"old_fn\"` or `was = \"old_subscriber/old_fn\"`"))
 }
 
-fn spelling(name: &LitStr, what: &str, longest: usize, signs: &str) -> Result<()> {
+fn spelling(name: &LitStr, what: &str, longest: usize, special: &str) -> Result<()> {
     let text = name.value();
     let problem = if text.is_empty() || text.len() > longest {
         format!("{what} has 1 to {longest} characters")
-    } else if let Some(bad) = text.chars().find(|&c| !c.is_ascii_alphanumeric() && !signs.contains(c)) {
-        format!("{what} cannot contain {bad:?}: use ASCII letters, digits and any of `{signs}`")
+    } else if let Some(bad) = text.chars().find(|&c| !c.is_ascii_alphanumeric() && !special.contains(c)) {
+        format!("{what} cannot contain {bad:?}: use ASCII letters, digits and any of `{special}`")
     } else {
         return Ok(());
     };

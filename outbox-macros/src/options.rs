@@ -36,6 +36,14 @@ pub fn path(meta: &ParseNestedMeta, example: &str) -> Result<syn::Path> {
     value.parse()
 }
 
+/// Reads an option that has no value.
+pub fn flag(meta: &ParseNestedMeta, slot: &mut Option<()>) -> Result<()> {
+    if meta.input.peek(Token![=]) {
+        return Err(meta.error(format!("write `{}` with no value", quote::ToTokens::to_token_stream(&meta.path))));
+    }
+    once(meta, slot, ())
+}
+
 /// Fills `slot`, which must be empty.
 pub fn once<T>(meta: &ParseNestedMeta, slot: &mut Option<T>, value: T) -> Result<()> {
     match slot.replace(value) {

@@ -110,9 +110,13 @@ impl<DB: Backend> Outbox<DB> {
     /// They are delivered if and only if the transaction commits. What could not be stored or read back is refused with
     /// [`Error::InvalidMessage`] before anything is written: a payload over [`max_payload`](Self::max_payload), a key
     /// over 512 bytes, [`Headers`] over their limits, NaN, or nesting deeper than 128.
+    ///
+    /// Inside a handler, they inherit its message's headers and name it as their cause, as returned events do. A task that
+    /// the handler spawns is not inside it.
     pub async fn enqueue(&self, tx: &mut Transaction<'_, DB>, events: impl Emit) -> Result<Vec<Uuid>> {
         let Admin { db, options } = &self.admin;
-        let drafts = Events::from_iter([events]).into_drafts(&self.headers, options.max_payload)?;
+        let mut drafts = Events::from_iter([events]).into_drafts(&self.headers, options.max_payload)?;
+        outbox::store::inherit_from_handler(&mut drafts)?;
         let inserted = enqueue::insert(&mut db.on(DB::raw(tx)), &options.notifier, &drafts).await;
         inserted.map_err(|error| migrate::explain(db, error))?;
         Ok(drafts.into_iter().map(|draft| draft.id).collect())

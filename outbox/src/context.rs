@@ -117,7 +117,13 @@ impl<T> std::ops::Deref for State<T> {
 
 /// The values behind [`State`], by type.
 #[derive(Clone, Default)]
-pub struct States(pub(crate) HashMap<TypeId, Arc<dyn Any + Send + Sync>>);
+pub struct States(pub(crate) HashMap<TypeId, GivenState>);
+
+#[derive(Clone)]
+pub(crate) struct GivenState {
+    pub type_name: &'static str,
+    pub value: Arc<dyn Any + Send + Sync>,
+}
 
 /// A type as a value, so that `start` can check what a handler takes.
 #[doc(hidden)]

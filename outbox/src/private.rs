@@ -10,7 +10,7 @@ pub use crate::catalog::schema_lookup;
 use crate::{Context, Emit, Event, Events, Failure, Json, State};
 pub use crate::{
     context::{States, TypeTag},
-    event::{Coding, Definition, Details, EventInfo, Older, check_upcast, details, emit},
+    event::{Coding, Definition, Details, EventInfo, Older, check_upcast, details, emit, key::*},
 };
 
 /// An event's registration.
@@ -55,6 +55,7 @@ pub fn transaction<T: 'static>(transaction: Option<&mut (dyn Any + Send)>) -> Re
 #[diagnostic::on_unimplemented(
     message = "a handler cannot take `{Self}`",
     label = "expected `outbox::State<T>`, where `T` is `Clone + Send + Sync`",
+    note = "axum's `State` is another type: write `outbox::State(x): outbox::State<X>`",
     note = "derive `Clone` on the state, or share it as `State<Arc<T>>`"
 )]
 pub trait FromState: Sized {
@@ -67,7 +68,7 @@ impl<T: Clone + Send + Sync + 'static> FromState for State<T> {
     const TAG: fn() -> TypeTag = TypeTag::of::<T>;
 
     fn get(states: &States) -> Result<Self, Failure> {
-        let state = states.0.get(&TypeId::of::<T>()).and_then(|state| state.downcast_ref());
+        let state = states.0.get(&TypeId::of::<T>()).and_then(|state| state.value.downcast_ref());
         state.cloned().map(State).ok_or_else(|| format!("no state of type {}", type_name::<T>()).into())
     }
 }
@@ -120,29 +121,6 @@ pub trait Upcast<O>: Sized {
 #[diagnostic::do_not_recommend]
 impl<O: Event + Into<E>, E> Upcast<O> for E {
     const OLDER: Older<Self> = Older::of::<O>();
-}
-
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be part of a key",
-    label = "needs `Display`",
-    note = "implement `Display` for it, or mark another field with `#[event(key)]`"
-)]
-pub trait KeyPart {
-    fn text(&self) -> String;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: std::fmt::Display> KeyPart for T {
-    fn text(&self) -> String {
-        self.to_string()
-    }
-}
-
-pub fn key<const PARTS: usize>(parts: [String; PARTS]) -> Option<String> {
-    if PARTS < 2 {
-        return parts.into_iter().next();
-    }
-    Some(parts.map(|part| part.replace('\\', "\\\\").replace(':', "\\:")).join(":"))
 }
 
 /// The event's JSON Schemas, if it derives `JsonSchema`.

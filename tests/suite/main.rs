@@ -16,6 +16,7 @@ mod foreign_rows;
 mod grants;
 mod inbox;
 mod isolation;
+mod keys_and_names;
 mod leases;
 mod live_traffic;
 mod outages;

@@ -15,11 +15,21 @@ databases!(
 async fn start_names_each_mistake_and_its_remedy(db: Db) {
     let config = |modules| Spy::ok().config(modules);
     let (good, foreign) = (|| config(&["first"]), [db.kind.pick("mysql", "sqlite", "postgres")]);
-    let cases: [(Config, &[&str]); 12] = [
+    let cases: [(Config, &[&str]); 13] = [
         (config(&["first", "twin_event"]), &["Step", "Twin", "test.step.v1", "rename"]),
         (config(&["first", "first_twin"]), &["main/first", "name = "]),
         (config(&["first", "renamed"]), &["main/renamed", "main/first", "was"]),
-        (Config::default().modules(["outbox_tests::handlers::first"]), &["main/first", "Spy", "Config::state"]),
+        (
+            Config::default().modules(["outbox_tests::handlers::first"]),
+            &["main/first", "Spy", "`Config::state`, which got none"],
+        ),
+        (
+            Config::default()
+                .modules(["outbox_tests::handlers::first"])
+                .state(std::sync::Arc::new(Spy::ok()))
+                .state(7_u8),
+            &["which got alloc::sync::Arc<", "Spy>, u8"],
+        ),
         (config(&foreign), &["main/write", "Transaction", "write `&mut"]),
         (good().subscriber("mian", |s| s.concurrency(1)), &["mian", "main"]),
         (good().only(["mian"]), &["mian", "main"]),

@@ -22,10 +22,12 @@ pub fn event(event: &Event) -> TokenStream {
             quote_spanned!(older.span()=> const _: () = ::outbox::__private::check_upcast(<#older as ::outbox::Event>::NAME, #name);),
         ),
     };
-    let arms = event.shapes.iter().map(key_arm);
+    let arms = event.shapes.iter().map(|shape| key_arm(event, shape));
     let key_fields = event.shapes.iter().flat_map(|shape| {
         let variant = shape.variant.map(|variant| format!("{variant}.")).unwrap_or_default();
-        shape.key.iter().map(move |field| format!("{variant}{}", quote::ToTokens::to_token_stream(&field.member)))
+        let prefix = event.key_prefix.iter().take(shape.key.len()).map(|prefix| format!("'{}'", prefix.value()));
+        let fields = shape.key.iter().map(|field| quote::ToTokens::to_token_stream(&field.member).to_string());
+        prefix.chain(fields).map(move |part| format!("{variant}{part}"))
     });
     let type_name = ident.to_string();
     quote! {
@@ -70,9 +72,22 @@ pub fn event(event: &Event) -> TokenStream {
     }
 }
 
-fn key_arm(shape: &Shape) -> TokenStream {
+fn key_arm(event: &Event, shape: &Shape) -> TokenStream {
     let path = shape.variant.map_or_else(|| quote!(Self), |variant| quote!(Self::#variant));
-    let (mut bindings, mut parts) = (Vec::new(), Vec::new());
+    if let Some(ty) = shape.wrapped {
+        // Beside variants with a key it must be an event. Otherwise it may be anything, and then has no key.
+        let key = match event.shapes.iter().any(|other| !other.key.is_empty()) {
+            true => quote_spanned!(ty.span()=> <#ty as ::outbox::__private::WrappedEvent>::wrapped_key(wrapped)),
+            false => quote!({
+                #[allow(unused_imports)]
+                use ::outbox::__private::{KeyOfAnything as _, KeyOfBoxedEvent as _, KeyOfEvent as _};
+                (&::outbox::__private::Wrapped::<#ty>(wrapped)).key()
+            }),
+        };
+        return quote!(#path(ref wrapped) => #key,);
+    }
+    let mut bindings = Vec::new();
+    let mut parts = Vec::from_iter(event.key_prefix.iter().map(|prefix| quote!(::std::string::String::from(#prefix))));
     for (index, field) in shape.key.iter().enumerate() {
         let (member, ty, part) = (&field.member, field.ty, format_ident!("part{index}"));
         bindings.push(quote!(#member: ref #part));

@@ -53,7 +53,7 @@ pub struct EventEntry {
     pub name: String,
     /// Its topic, if it is an integration event.
     pub topic: Option<String>,
-    /// The fields of its key; in an enum, as `Variant.field`.
+    /// The fields of its key; in an enum, as `Variant.field`. A prefix comes first, in single quotes.
     pub key: Vec<String>,
     /// Its payload's media type.
     pub content_type: String,

@@ -7,6 +7,8 @@ mod definition;
 mod draft;
 mod emit;
 mod finite;
+#[allow(missing_docs, reason = "reachable only through hidden modules")]
+pub(crate) mod key;
 
 pub(crate) use codec::JSON;
 pub use codec::{Codec, Json};
@@ -22,6 +24,8 @@ pub use emit::{Emit, Envelope, Events, emit};
 /// |---|---|
 /// | `name = "orders.placed.v1"` | what it is stored under; ends in `.v` and a number |
 /// | `key`, on one or more `Display` fields | events with one key are delivered in order; without a key, in any |
+/// | `key_prefix = "order"` | goes before its key, so that order 7 and invoice 7 are apart |
+/// | `unversioned` | its name is another team's, and need not end in a version |
 /// | `topic = "orders"` | where an integration event is published; by default its name |
 /// | `optional` | it needs no handler or publisher; otherwise it waits for one |
 /// | `upcasts = PlacedV1` | its handlers take that earlier version too, through `From` |
@@ -54,7 +58,8 @@ pub trait Event: Emit + Sized + Send + Sync + 'static {
     #[doc(hidden)]
     const DEFINITION: &'static Definition<Self>;
 
-    /// The key that orders it. Several fields are joined by `:`, with `\` before any `:` or `\` in them.
+    /// The key that orders it. Several fields are joined by `:`, with `\` before any `:` or `\` in them. A prefix
+    /// counts as a field. An enum's variant that only wraps an event has that event's key.
     fn key(&self) -> Option<String>;
 }
 

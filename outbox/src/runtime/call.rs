@@ -253,6 +253,7 @@ impl Caller {
         let states = &self.states;
         if handler.transaction.is_none() {
             let call = (handler.call)(__private::Call { contexts: &work.contexts, states, transaction: None });
+            let call = self.returning.around(&work.contexts, call);
             let events = match handler.batch {
                 Some(_) => timeout(limit, call).await.map_err(|_| timed_out(limit))?,
                 // The call's own timer is this handler's.
@@ -265,7 +266,7 @@ impl Caller {
         let (contexts, limit) =
             (&*work.contexts, self.limits.longest_transaction.map_or(limit, |most| most.min(limit)));
         let call = (handler.call)(__private::Call { contexts, states, transaction: Some(transaction.as_any()) });
-        let events = timeout(limit, call).await.map_err(|_| timed_out(limit))?;
+        let events = timeout(limit, self.returning.around(contexts, call)).await.map_err(|_| timed_out(limit))?;
         match events.and_then(|events| self.returning.drafts(contexts, events)) {
             Ok(events) => Ok(transaction.commit(events).await.map(|()| Vec::new())?),
             Err(failure) => {

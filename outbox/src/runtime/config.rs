@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Consumer, Context, Failure, Publisher,
-    context::States,
+    context::{GivenState, States},
     inbox::DynConsumer,
     publisher::DynPublisher,
     store::{CENTURY, Timing},
@@ -76,7 +76,9 @@ fn trimmed(names: impl IntoIterator<Item = impl Into<String>>) -> impl Iterator<
 impl Config {
     /// Gives handlers a value to take as [`State<T>`](crate::State). There is one for each type.
     pub fn state<T: Clone + Send + Sync + 'static>(mut self, state: T) -> Self {
-        self.states.0.insert(TypeId::of::<T>(), Arc::new(state));
+        self.states
+            .0
+            .insert(TypeId::of::<T>(), GivenState { type_name: std::any::type_name::<T>(), value: Arc::new(state) });
         self
     }
 

@@ -28,7 +28,7 @@ mod pace;
 mod program;
 mod relay;
 mod retry;
-mod returned;
+pub(crate) mod returned;
 mod router;
 mod scheduler;
 mod settings;

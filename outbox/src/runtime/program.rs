@@ -1,6 +1,10 @@
 //! What this program can run, and the checks of it at `start`.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{config::Config, settings::SubscriberConfig};
 use crate::{
@@ -173,7 +177,10 @@ fn invalid_settings(config: &Config) -> Vec<String> {
 fn argument_problems(handler: &HandlerInfo, config: &Config, ours: TypeTag) -> Vec<StartProblem> {
     let (name, mut problems) = (handler.full_name(), Vec::new());
     for state in handler.states.iter().map(|tag| tag()).filter(|state| !config.states.0.contains_key(&state.id)) {
-        let text = format!("the handler {name} takes State<{}>: give one to `Config::state`", state.name);
+        let given: BTreeSet<_> = config.states.0.values().map(|given| given.type_name).collect();
+        let given = if given.is_empty() { "none".into() } else { Vec::from_iter(given).join(", ") };
+        let text =
+            format!("the handler {name} takes State<{}>: give one to `Config::state`, which got {given}", state.name);
         problems.push(StartProblem::new(MissingState, text));
     }
     if let Some(theirs) = handler.transaction.map(|tag| tag()).filter(|theirs| theirs.id != ours.id) {

@@ -1,9 +1,19 @@
-//! The events that a handler returns: their checks, and the headers that they inherit.
+//! The events that a handler returns or enqueues: their checks, and the headers that they inherit.
 
-use crate::{Context, Events, Failure, Headers, ResultExt, store::Draft};
+use crate::{Context, Error, Events, Failure, Headers, ResultExt, store::Draft};
 
 /// These describe a received event, and would be wrong on another. The last three are CloudEvents' attributes.
 const NOT_INHERITED: [&str; 4] = [crate::incoming::ORIGINAL_ID, "dataref", "dataschema", "subject"];
+
+tokio::task_local! {
+    /// The messages of the handler that this task is running.
+    static HANDLING: (Returning, Vec<Context>);
+}
+
+/// If it is called inside a handler, treats these events as that handler's returned ones.
+pub fn inherit_from_handler(drafts: &mut [Draft]) -> Result<(), Error> {
+    HANDLING.try_with(|(returning, causes)| returning.link(causes, drafts)).unwrap_or(Ok(()))
+}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Returning {
@@ -17,11 +27,20 @@ impl Returning {
         if events.is_empty() {
             return Ok(Vec::new());
         }
+        let mut drafts = events.into_drafts(&Headers::new(), self.max_payload).permanent()?;
+        self.link(causes, &mut drafts).permanent().map(|()| drafts)
+    }
+
+    /// Runs a handler so that what it enqueues is linked to its messages.
+    pub fn around<F: Future>(self, causes: &[Context], handler: F) -> impl Future<Output = F::Output> + use<F> {
+        HANDLING.scope((self, causes.to_vec()), handler)
+    }
+
+    fn link(self, causes: &[Context], drafts: &mut [Draft]) -> Result<(), Error> {
         let inherited = inherited(causes);
         // The greatest would pass from key to key, and grow with every batch. A loop is still found once it runs by itself.
         let depth = causes.iter().map(|cause| causation_depth(cause.headers())).min().unwrap_or(0).saturating_add(1);
-        let mut drafts = events.into_drafts(&Headers::new(), self.max_payload).permanent()?;
-        for draft in &mut drafts {
+        for draft in drafts {
             // This comes after the check, since a producer in another language may store what `enqueue` would refuse.
             draft.headers.inherit(&inherited);
             // A timer that sets itself again is a loop on purpose.
@@ -29,17 +48,18 @@ impl Returning {
                 continue;
             }
             if depth > self.max_causation_depth {
-                return Err(Failure::permanent(format!(
-                    "returning {} would make a chain of more than {} events, each caused by the one before: look for \
-                     handlers that feed each other, or raise `max_causation_depth`",
-                    draft.name, self.max_causation_depth
-                )));
+                let reason = format!(
+                    "it would make a chain of more than {} events, each caused by the one before: look for handlers that \
+                     feed each other, or raise `max_causation_depth`",
+                    self.max_causation_depth
+                );
+                return Err(Error::InvalidMessage { name: draft.name.to_string(), reason });
             }
             if depth > causation_depth(&inherited) {
                 draft.headers.insert(Headers::CAUSATION_DEPTH, depth.to_string());
             }
         }
-        Ok(drafts)
+        Ok(())
     }
 }
 

@@ -38,4 +38,4 @@ pub use stored::*;
 pub use topology::*;
 pub use wakeup::*;
 
-pub use crate::{context::TypeTag, error::Classifier, event::Draft};
+pub use crate::{context::TypeTag, error::Classifier, event::Draft, runtime::returned::inherit_from_handler};

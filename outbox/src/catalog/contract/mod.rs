@@ -139,7 +139,9 @@ fn event(old: &EventEntry, new: &EventEntry) -> Vec<String> {
 
 fn keys(event: &EventEntry) -> BTreeMap<&str, Vec<&str>> {
     let mut keys = BTreeMap::<_, Vec<_>>::new();
-    for (variant, field) in event.key.iter().map(|field| field.split_once('.').unwrap_or(("", field))) {
+    for part in &event.key {
+        // A prefix may have dots of its own.
+        let (variant, field) = part.split_once('.').filter(|_| !part.starts_with('\'')).unwrap_or(("", part));
         keys.entry(variant).or_default().push(field);
     }
     keys
