@@ -1,20 +1,47 @@
 //! Enqueue: the insert into `outbox`, and the wake-up that goes with it.
 
-use std::time::Instant;
+use std::{
+    collections::{HashMap, HashSet},
+    time::Instant,
+};
 
 use outbox::store::{Draft, Flags, fitting, micros};
+use uuid::Uuid;
 
 use crate::{
     attention::Notice,
-    options::Notifier,
+    options::{Notifier, Options},
     sql::{Batch, Column, Db, Executor, Planning, Query, Result},
+    tables::inbox,
 };
 
 /// A statement stays within the databases' limits on parameters and packets.
 const MOST_ROWS: usize = 2000;
 const MOST_BYTES: usize = 8 << 20;
 
-pub async fn insert(executor: &mut Executor<'_>, notifier: &Notifier, mut drafts: &[Draft]) -> Result<()> {
+/// Gives the ids of those that were written.
+pub async fn insert(executor: &mut Executor<'_>, options: &Options, mut drafts: Vec<Draft>) -> Result<Vec<Uuid>> {
+    if drafts.iter().any(|draft| draft.dedup.is_some()) {
+        let keys = drafts.iter().filter_map(|draft| Some(draft.dedup?.hash));
+        let new = inbox::remember(executor, keys, options.inbox_retention).await?;
+        leave_out_repeats(&mut drafts, &new);
+    }
+    write(executor, &options.notifier, &drafts).await?;
+    Ok(drafts.iter().map(|draft| draft.id).collect())
+}
+
+/// Of the envelopes with a key, keeps the first for each key that is `new`.
+fn leave_out_repeats(drafts: &mut Vec<Draft>, new: &HashSet<inbox::Hash>) {
+    let mut envelopes = HashMap::<_, usize>::new();
+    drafts.retain(|draft| {
+        let Some(dedup) = draft.dedup else { return true };
+        let seen = envelopes.entry(dedup.hash).or_default();
+        *seen += usize::from(dedup.is_first);
+        *seen == 1 && new.contains(&dedup.hash)
+    });
+}
+
+async fn write(executor: &mut Executor<'_>, notifier: &Notifier, mut drafts: &[Draft]) -> Result<()> {
     let db = executor.db;
     let most_rows = if db.can().chains_writes { usize::MAX } else { MOST_ROWS };
     while !drafts.is_empty() {

@@ -105,7 +105,8 @@ impl<DB: Backend> Outbox<DB> {
         &self.pool
     }
 
-    /// Writes one event or many into the caller's transaction, in one round trip, and gives their ids.
+    /// Writes one event or many into the caller's transaction, in one round trip, and gives their ids. Those that
+    /// [`dedup`](outbox::Envelope::dedup) leaves out have none, and looking that up takes two more round trips.
     ///
     /// They are delivered if and only if the transaction commits. What could not be stored or read back is refused with
     /// [`Error::InvalidMessage`] before anything is written: a payload over [`max_payload`](Self::max_payload), a key
@@ -117,9 +118,7 @@ impl<DB: Backend> Outbox<DB> {
         let Admin { db, options } = &self.admin;
         let mut drafts = Events::from_iter([events]).into_drafts(&self.headers, options.max_payload)?;
         outbox::store::inherit_from_handler(&mut drafts)?;
-        let inserted = enqueue::insert(&mut db.on(DB::raw(tx)), &options.notifier, &drafts).await;
-        inserted.map_err(|error| migrate::explain(db, error))?;
-        Ok(drafts.into_iter().map(|draft| draft.id).collect())
+        enqueue::insert(&mut db.on(DB::raw(tx)), options, drafts).await.map_err(|error| migrate::explain(db, error))
     }
 
     /// Enqueues an aggregate's events and commits. The buffer is emptied only once the commit has succeeded.

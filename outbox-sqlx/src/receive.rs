@@ -1,11 +1,11 @@
 //! The inbox: each id and its message are stored in one transaction.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use async_trait::async_trait;
 use outbox::{
     ErrorKind, Incoming, Receipt,
-    store::{Draft, Receiving, Token},
+    store::{Draft, Receiving},
 };
 use uuid::Uuid;
 
@@ -14,7 +14,7 @@ use crate::{
     enqueue,
     options::Options,
     sql::{Batch, Conn, Db, ProducerText, Query, Result, row},
-    tables::state,
+    tables::{inbox, state},
 };
 
 /// The inbox on a relay's own connections.
@@ -32,8 +32,7 @@ impl Receiving for RelayInbox {
 
 pub async fn receive(db: &Db, options: &Options, messages: &[Incoming]) -> Result<Vec<Receipt>> {
     let drafts = messages.iter().map(|message| message.draft(options.max_payload)).collect::<Result<Vec<_>>>()?;
-    let hex = |message: &Incoming| message.identity().iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let ids: Vec<_> = messages.iter().map(hex).collect();
+    let ids: Vec<_> = messages.iter().map(Incoming::identity).collect();
     let mut tries = 0;
     loop {
         tries += 1;
@@ -45,21 +44,14 @@ pub async fn receive(db: &Db, options: &Options, messages: &[Incoming]) -> Resul
     }
 }
 
-async fn store(db: &Db, options: &Options, ids: &[String], drafts: &[Draft]) -> Result<Vec<Receipt>> {
+async fn store(db: &Db, options: &Options, ids: &[inbox::Hash], drafts: &[Draft]) -> Result<Vec<Receipt>> {
     if ids.is_empty() {
         return Ok(Vec::new());
     }
     let mut conn = db.begin().await?;
-    let token = Token::ordinary();
-    let expires_at = state::clock(&mut conn).await?.now + options.inbox_retention;
-    // In one order, so that overlapping batches wait for each other and do not deadlock.
-    let sorted: BTreeSet<_> = ids.iter().collect();
-    let keys = Batch::default().text("id", sorted.iter().copied().cloned());
-    let rows =
-        keys.clone().int("expires_at", sorted.iter().map(|_| expires_at)).int("token", sorted.iter().map(|_| token));
-    conn.execute(Query::upsert("remember inbox ids", "@inbox", rows, "@on_conflict_ignore(@inbox, id)")).await?;
-    let ours = Query::new("find the new inbox ids", "SELECT t.id FROM @lookup(@inbox, t.id = b.id AND t.token = $1)");
-    let mut new: HashSet<String> = conn.fetch_values(ours.bind(token).batch(keys)).await?.into_iter().collect();
+    // It fails on a read-only server.
+    state::clock(&mut conn).await?;
+    let mut new = inbox::remember(&mut conn.executor()?, ids.iter().copied(), options.inbox_retention).await?;
     let published = published(&mut conn, drafts).await?;
 
     let (mut receipts, mut accepted) = (Vec::new(), Vec::new());
@@ -68,7 +60,7 @@ async fn store(db: &Db, options: &Options, ids: &[String], drafts: &[Draft]) -> 
         receipts.push(if is_new { Receipt::Accepted } else { Receipt::Duplicate });
         accepted.extend(is_new.then(|| draft.clone()));
     }
-    enqueue::insert(&mut conn.executor()?, &options.notifier, &accepted).await?;
+    enqueue::insert(&mut conn.executor()?, options, accepted).await?;
     conn.commit().await?;
     options.notifier.wake_local(Notice::Several);
     Ok(receipts)

@@ -41,6 +41,8 @@ pub enum Error {
     Schema(String),
     /// No such message, subscriber or lane.
     NotFound(String),
+    /// The message that was waited for is a dead letter, or has been discarded.
+    Undelivered(String),
     /// The relay ended before it was asked to, or could not record its last work.
     Stopped(String),
     /// An operation on the database failed. The source is the driver's error, if there was one, and
@@ -60,6 +62,8 @@ pub enum ErrorKind {
     Schema,
     /// No such message, subscriber or lane.
     NotFound,
+    /// The message that was waited for is a dead letter, or has been discarded.
+    Undelivered,
     /// The relay has ended.
     Stopped,
     /// The database did not answer in time. A write may still have gone through.
@@ -158,6 +162,7 @@ impl Error {
             Self::Invalid(_) | Self::CannotStart(_) => ErrorKind::Invalid,
             Self::Schema(_) => ErrorKind::Schema,
             Self::NotFound(_) => ErrorKind::NotFound,
+            Self::Undelivered(_) => ErrorKind::Undelivered,
             Self::Stopped(_) => ErrorKind::Stopped,
             Self::Database(error) => match error.downcast_ref::<Fault>() {
                 Some(fault) => fault.kind,
@@ -195,7 +200,11 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::InvalidMessage { name, reason } => write!(f, "cannot store {name}: {reason}"),
-            Self::Invalid(text) | Self::Schema(text) | Self::NotFound(text) | Self::Stopped(text) => f.write_str(text),
+            Self::Invalid(text)
+            | Self::Schema(text)
+            | Self::NotFound(text)
+            | Self::Undelivered(text)
+            | Self::Stopped(text) => f.write_str(text),
             Self::CannotStart(problems) => {
                 let texts: Vec<_> = problems.iter().map(|problem| problem.text.as_str()).collect();
                 write!(f, "cannot start the relay: {}", texts.join("; "))

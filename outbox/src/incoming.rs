@@ -119,6 +119,7 @@ impl Incoming {
             delay: None,
             optional: false,
             source: Some(clipped(&self.source)),
+            dedup: None,
         };
         // An unreadable record is often one that was too large.
         draft.check(if self.name == Self::UNREADABLE { usize::MAX } else { max_payload })?;

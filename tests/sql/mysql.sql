@@ -519,9 +519,10 @@ SELECT t.flags AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.to
     ORDER BY t.position DESC LIMIT ?;
 
 -- remember inbox ids
-INSERT INTO `outbox_inbox` (id, expires_at, token) SELECT b.id, b.expires_at, b.token
-    FROM JSON_TABLE(?, '$[*]' COLUMNS (id varchar(128) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c0', expires_at
-    bigint PATH '$.c1', token bigint PATH '$.c2')) b ON DUPLICATE KEY UPDATE id = `outbox_inbox`.id;
+INSERT INTO `outbox_inbox` (id, expires_at, token) SELECT b.id, timestampdiff(MICROSECOND, '1970-01-01',
+    utc_timestamp(6)) + ?, ?
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (id varchar(128) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c0')) b ON
+    DUPLICATE KEY UPDATE id = `outbox_inbox`.id;
 
 -- remove a relay
 DELETE

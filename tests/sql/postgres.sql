@@ -738,8 +738,9 @@ SELECT t.flags AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdatab
     ORDER BY t.position DESC LIMIT $2;
 
 -- remember inbox ids
-INSERT INTO "outbox_inbox" (id, expires_at, token) SELECT b.id, b.expires_at, b.token
-    FROM unnest($1::text[], $2::bigint[], $3::bigint[]) AS b(id, expires_at, token) ON CONFLICT DO NOTHING;
+INSERT INTO "outbox_inbox" (id, expires_at, token) SELECT b.id, (SELECT (date_part('epoch', statement_timestamp()) *
+    1000000)::bigint) + $1, $2
+    FROM unnest($3::text[]) AS b(id) ON CONFLICT DO NOTHING;
 
 -- remove a relay
 DELETE

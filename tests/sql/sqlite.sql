@@ -529,8 +529,9 @@ SELECT t.flags AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.to
     ORDER BY t.position DESC LIMIT ?;
 
 -- remember inbox ids
-INSERT INTO "outbox_inbox" (id, expires_at, token) SELECT b.id, b.expires_at, b.token
-    FROM (SELECT value ->> '$.c0' AS id, value ->> '$.c1' AS expires_at, value ->> '$.c2' AS token
+INSERT INTO "outbox_inbox" (id, expires_at, token) SELECT b.id, (CAST(round((julianday('now') - 2440587.5) * 86400000)
+    AS INTEGER) * 1000) + ?, ?
+    FROM (SELECT value ->> '$.c0' AS id
     FROM json_each(?)) b
     WHERE true ON CONFLICT DO NOTHING;
 

@@ -22,6 +22,7 @@ mod live_traffic;
 mod outages;
 mod processes;
 mod publishing;
+mod requests;
 mod restores;
 mod retention;
 mod schema;

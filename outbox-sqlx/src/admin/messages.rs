@@ -112,7 +112,7 @@ impl Admin {
         self.search(&Filter::all().key(key), limit, Bodies::SMALL).await
     }
 
-    async fn search(&self, filter: &Filter, rows: usize, bodies: Bodies) -> Result<Vec<MessageReport>> {
+    pub(super) async fn search(&self, filter: &Filter, rows: usize, bodies: Bodies) -> Result<Vec<MessageReport>> {
         let mut conn = self.db.connect().await?;
         let mut conditions = Conditions::default();
         conditions.add("lower(@text(@unrouted_id)) = ?", filter.id.map(|id| id.to_string()));

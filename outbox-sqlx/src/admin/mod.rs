@@ -17,6 +17,7 @@
 //! ```
 
 mod dead_letters;
+mod delivered;
 mod filter;
 mod handle;
 mod lanes;

@@ -75,9 +75,9 @@ async fn settle_locked(context: &Context, settlements: &[&Settlement]) -> Result
     let mut writes = lanes.writes();
     writes.extend(effects.dead_letter_writes(&mut conn, now).await?);
     conn.execute_all(writes).await?;
-    enqueue::insert(&mut conn.executor()?, &context.options.notifier, &effects.events).await?;
+    let enqueued = enqueue::insert(&mut conn.executor()?, &context.options, effects.events).await?;
     conn.commit().await?;
-    if !effects.events.is_empty() {
+    if !enqueued.is_empty() {
         context.options.notifier.wake_local(Notice::Several);
     }
     Ok(answers)

@@ -168,15 +168,16 @@ impl<DB: Backend> HandlerTransaction for Running<DB> {
         let Self { mut open, context, marks, marked } = *self;
         let mut executor = open.executor();
         marked.check(&mut executor, &marks).await?;
-        if !events.is_empty() {
+        let has_events = !events.is_empty();
+        if has_events {
             executor.script("undo a handler's settings", "@own_settings").await?;
-            enqueue::insert(&mut executor, &context.options.notifier, &events).await?;
+            enqueue::insert(&mut executor, &context.options, events).await?;
             // Deferred triggers run at the commit, and must see what the handler set.
             executor.script("give a handler's settings back", "@handlers_settings").await?;
         }
         open.transaction.commit().await.map_err(from_driver)?;
         open.guard.has_ended = true;
-        if !events.is_empty() {
+        if has_events {
             context.options.notifier.wake_local(Notice::Several);
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! How each table's rows are read and written.
 
+pub mod inbox;
 mod json;
 pub mod lanes;
 pub mod letters;

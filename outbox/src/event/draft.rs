@@ -1,5 +1,6 @@
 use std::{borrow::Cow, time::Duration};
 
+use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::JSON;
@@ -22,6 +23,23 @@ pub struct Draft {
     pub optional: bool,
     /// Set for a message that came through the inbox.
     pub source: Option<String>,
+    pub dedup: Option<Dedup>,
+}
+
+/// The key under which an envelope's events are written only once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Dedup {
+    /// It is stored among the inbox's ids.
+    pub hash: [u8; 32],
+    /// Whether the event is its envelope's first. Another envelope may follow with the same key.
+    pub is_first: bool,
+}
+
+impl Dedup {
+    pub(super) fn hash(key: &str) -> [u8; 32] {
+        // A received message's identity starts with the length of its source, which is never this.
+        Sha256::new().chain_update(u64::MAX.to_be_bytes()).chain_update(key).finalize().into()
+    }
 }
 
 impl Draft {
@@ -41,6 +59,7 @@ impl Draft {
             delay: None,
             optional: E::DEFINITION.info.optional,
             source: None,
+            dedup: None,
         })
     }
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Draft, EventInfo};
+use super::{Dedup, Draft, EventInfo};
 use crate::{Error, Event, Headers};
 
 /// Any number of events, in order: what `enqueue` takes and a handler returns.
@@ -23,7 +23,7 @@ pub trait Emit {
     fn describe(_: &mut Vec<&'static EventInfo>) {}
 }
 
-/// Events with a delay or headers. It goes wherever an event does.
+/// Events with a delay, headers or a key against repeats. It goes wherever an event does.
 ///
 /// ```
 /// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
@@ -36,12 +36,13 @@ pub struct Envelope<T> {
     events: T,
     delay: Option<Duration>,
     headers: Headers,
+    dedup: Option<String>,
 }
 
 impl<T: Emit> Envelope<T> {
     /// Wraps an event, or several.
     pub fn new(event: T) -> Self {
-        Self { events: event, delay: None, headers: Headers::new() }
+        Self { events: event, delay: None, headers: Headers::new(), dedup: None }
     }
 
     /// Delivers it no sooner than this long after it is enqueued, up to five years. It takes its place in its key's
@@ -49,6 +50,21 @@ impl<T: Emit> Envelope<T> {
     #[must_use]
     pub fn delay(self, delay: Duration) -> Self {
         Self { delay: Some(delay).filter(|delay| !delay.is_zero()), ..self }
+    }
+
+    /// Writes its events only if no envelope with this key has been committed within the inbox's retention, as when a request
+    /// is retried. The key is part of the caller's transaction, so of two that race, the second waits for the first's fate.
+    /// Keys are shared by all event types, and an empty one is refused.
+    ///
+    /// ```
+    /// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
+    /// # #[event(name = "payments.requested.v1")]
+    /// # struct Requested;
+    /// let once = outbox::Envelope::new(Requested).dedup("request-7f3a");
+    /// ```
+    #[must_use]
+    pub fn dedup(self, key: impl ToString) -> Self {
+        Self { dedup: Some(key.to_string()), ..self }
     }
 
     /// Adds a header, which wins over an inherited one of the same name.
@@ -162,6 +178,14 @@ impl<T: Emit> Emit for Envelope<T> {
             draft.delay = draft.delay.or(self.delay);
             draft.headers.inherit(&self.headers);
         }
+        let Some(key) = &self.dedup else { return };
+        if key.trim().is_empty() {
+            // Most likely the request had none, and every later one would be taken for a repeat.
+            return events.0.push(Err(Refusal { name: "an envelope", reason: "its `dedup` key is empty".into() }));
+        }
+        let (hash, plain) =
+            (Dedup::hash(key), events.0.iter_mut().skip(first).flatten().filter(|draft| draft.dedup.is_none()));
+        plain.enumerate().for_each(|(index, draft)| draft.dedup = Some(Dedup { hash, is_first: index == 0 }));
     }
 
     fn describe(events: &mut Vec<&'static EventInfo>) {

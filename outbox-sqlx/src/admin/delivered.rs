@@ -1,0 +1,87 @@
+//! Waiting for one message.
+
+use std::time::Duration;
+
+use outbox::{Error, store::Location};
+use uuid::Uuid;
+
+use super::{
+    filter::Filter,
+    handle::Admin,
+    messages::{Delivery, DeliveryState, reports},
+};
+use crate::{
+    sql::Result,
+    tables::{
+        messages::{self, Bodies},
+        roster,
+    },
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// Looking for a message among the unrouted ones reads them all, so it is done only once in this many looks.
+const LOOKS_BETWEEN_SEARCHES: u32 = 32;
+
+impl Admin {
+    /// Waits until a subscriber has finished a message, so that you can read what its handlers wrote. Call it after the commit.
+    ///
+    /// It is [`Error::Undelivered`] if the message is dead or discarded there, and [`Error::NotFound`] if there is no such
+    /// message or subscriber, or the subscriber does not take it. It waits through retries, pauses and delays, so give it a
+    /// timeout. It may be dropped at any time.
+    ///
+    /// ```no_run
+    /// # async fn read_my_write(outbox: outbox_sqlx::Outbox<sqlx::Sqlite>, id: outbox::Uuid) -> Result<(), outbox::BoxError> {
+    /// tokio::time::timeout(std::time::Duration::from_secs(5), outbox.delivered(id, "ledger")).await??;
+    /// # Ok(()) }
+    /// ```
+    pub async fn delivered(&self, id: Uuid, subscriber: &str) -> Result<()> {
+        let (subscriber, mut pause) = (subscriber.trim(), FIRST_PAUSE);
+        let known = roster::read(&mut self.db.connect().await?).await?.roster.topology.subscribers;
+        if !known.contains_key(subscriber) {
+            let names = Vec::from_iter(known.keys());
+            return Err(Error::NotFound(format!("there is no subscriber {subscriber:?}; this outbox has {names:?}")));
+        }
+        for look in 1.. {
+            match self.look_for(id, subscriber).await? {
+                Some(Delivery { state: DeliveryState::Done, .. }) => break,
+                Some(Delivery { state: state @ (DeliveryState::Dead | DeliveryState::Discarded), error, .. }) => {
+                    let cause = error.map(|error| format!(": {error}")).unwrap_or_default();
+                    return Err(Error::Undelivered(format!("the message {id} is {state} in {subscriber}{cause}")));
+                }
+                // By the eighth look, a relay that keeps up has routed it.
+                None if look % LOOKS_BETWEEN_SEARCHES == 8
+                    && self.search(&Filter::all().id(id), 1, Bodies::None).await?.is_empty() =>
+                {
+                    let causes = "its transaction has not committed, or it is past its retention";
+                    return Err(Error::NotFound(format!("no message has the id {id}: {causes}")));
+                }
+                Some(_) | None => tokio::time::sleep(pause).await,
+            }
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+        Ok(())
+    }
+
+    /// Gives `None` while the message is not routed to the subscriber, but may yet be.
+    async fn look_for(&self, id: Uuid, subscriber: &str) -> Result<Option<Delivery>> {
+        let select = "SELECT @columns FROM @messages t @index(id) WHERE 1 = 1";
+        let mut conn = self.db.connect().await?;
+        let found = messages::fetch(
+            &mut conn,
+            Filter::all().id(id).on_messages().query("find a message", select, ""),
+            Bodies::None,
+        )
+        .await?;
+        let may_yet_be = found.is_empty() || found.iter().any(|stored| matches!(stored.location, Location::Waiting(_)));
+        // A publication that waited for its publisher has a row of its own.
+        for stored in found {
+            let mut deliveries =
+                reports(&mut conn, vec![stored]).await?.into_iter().flat_map(|report| report.deliveries);
+            if let Some(delivery) = deliveries.find(|delivery| delivery.subscriber == subscriber) {
+                return Ok(Some(delivery));
+            }
+        }
+        if may_yet_be { Ok(None) } else { Err(Error::NotFound(format!("{subscriber} does not take the message {id}"))) }
+    }
+}

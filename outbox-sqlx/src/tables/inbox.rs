@@ -1,0 +1,31 @@
+//! The hashes of received messages' ids, and of `dedup` keys.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
+
+use outbox::store::{Token, micros};
+
+use crate::sql::{Batch, Executor, Query, Result};
+
+pub type Hash = [u8; 32];
+
+/// Stores those that are not known, and gives them. Where another transaction has just stored one, it waits for its fate.
+pub async fn remember(
+    executor: &mut Executor<'_>,
+    hashes: impl Iterator<Item = Hash>,
+    retention: Duration,
+) -> Result<HashSet<Hash>> {
+    // In one order, so that overlapping batches wait for each other and do not deadlock.
+    let by_id: BTreeMap<String, _> =
+        hashes.map(|hash| (hash.iter().map(|byte| format!("{byte:02x}")).collect(), hash)).collect();
+    let (ids, token) = (Batch::default().text("id", by_id.keys().cloned()), Token::ordinary());
+    let sql = "INSERT INTO @inbox (id, expires_at, token) SELECT b.id, @now + $1, $2 FROM @batch @on_conflict_ignore(@inbox, id)";
+    executor
+        .execute(Query::new("remember inbox ids", sql).bind(micros(retention)).bind(token).batch(ids.clone()))
+        .await?;
+    let ours = Query::new("find the new inbox ids", "SELECT t.id FROM @lookup(@inbox, t.id = b.id AND t.token = $1)");
+    let new: Vec<String> = executor.fetch_values(ours.bind(token).batch(ids)).await?;
+    Ok(new.iter().filter_map(|id| by_id.get(id).copied()).collect())
+}
