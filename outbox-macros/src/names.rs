@@ -23,6 +23,18 @@ pub fn foreign_event(name: &LitStr) -> Result<()> {
     spelling(name, "an event's name", 255, "._-:/")
 }
 
+/// A name, or the start of names followed by `*`.
+pub fn pattern(pattern: &LitStr) -> Result<()> {
+    match pattern.value().strip_suffix('*') {
+        Some("") => Ok(()),
+        _ if pattern.value().trim_end_matches('*').contains('*') || pattern.value().ends_with("**") => {
+            Err(Error::new(pattern.span(), "a pattern has one `*`, at its end: write `events` again for another"))
+        }
+        Some(start) => foreign_event(&LitStr::new(start, pattern.span())),
+        None => foreign_event(pattern),
+    }
+}
+
 /// A topic. Brokers have stricter rules of their own.
 pub fn topic(name: &LitStr) -> Result<()> {
     spelling(name, "a topic", 255, "._-:/")

@@ -53,6 +53,7 @@ extern crate self as outbox;
 pub mod __private;
 pub mod catalog;
 mod context;
+mod dead_lettered;
 mod error;
 mod event;
 mod failure;
@@ -73,6 +74,7 @@ mod telemetry;
 pub mod testing;
 
 pub use context::{Context, State};
+pub use dead_lettered::DeadLettered;
 pub use error::{BoxError, Error, ErrorKind, StartProblem, StartProblemKind};
 pub use event::{Codec, DomainEvent, Emit, Envelope, Event, Events, IntegrationEvent, Json};
 pub use failure::{Failure, FailureKind, ResultExt};
@@ -100,6 +102,7 @@ pub use outbox_macros::{DomainEvent, IntegrationEvent};
 /// | `name = "receipt"` | the name that its progress is stored under; by default the function's |
 /// | `was = "old_fn"`, `was = "old_subscriber/old_fn"` | an earlier name, whose work it takes over; repeatable |
 /// | `batch = 200` | the most events in a slice; by default 1,000 |
+/// | `events = "billing.*"` | it takes a [`&Message`](Message) of any matching name, undecoded; repeatable. It only watches: what no other handler or publisher takes still waits |
 ///
 /// A crate that the program never names is not linked, so its handlers do not register: add `use that_crate as _;`.
 ///

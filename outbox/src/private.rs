@@ -22,13 +22,20 @@ pub struct HandlerInfo {
     pub subscriber: Option<&'static str>,
     pub was: &'static [&'static str],
     pub module: &'static str,
-    pub event: &'static EventInfo,
+    pub takes: Taken,
     pub states: &'static [fn() -> TypeTag],
     pub transaction: Option<fn() -> TypeTag>,
     /// The most messages in a call, if it takes a slice.
     pub batch: Option<usize>,
     pub returns: fn(&mut Vec<&'static EventInfo>),
     pub call: for<'a> fn(Call<'a>) -> BoxFuture<'a, Result<Events, Failure>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Taken {
+    Event(&'static EventInfo),
+    /// Undecoded messages whose names match any of these patterns.
+    Names(&'static [&'static str]),
 }
 
 inventory::collect!(Declared);
@@ -45,6 +52,11 @@ pub struct Call<'a> {
 /// The context of a call that is not a batch.
 pub fn only(contexts: &[Context]) -> Result<&Context, Failure> {
     contexts.first().ok_or_else(|| "the call has no message".into())
+}
+
+/// The events of a batch that takes messages undecoded.
+pub fn messages(contexts: &[Context]) -> Vec<crate::Message> {
+    contexts.iter().map(|context| context.message().clone()).collect()
 }
 
 /// `start` has checked the type.

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    __private::{Declared, EventInfo, HandlerInfo},
-    store::HandlerName,
+    __private::{Declared, EventInfo, HandlerInfo, Taken},
+    store::{HandlerName, Takes},
 };
 
 pub(crate) struct Registry {
@@ -21,7 +21,7 @@ impl Registry {
         let mut handlers: Vec<_> = inventory::iter::<HandlerInfo>().filter(|handler| inside(handler.module)).collect();
         handlers.sort_by_key(|handler| (handler.full_name(), handler.module));
         let declared = inventory::iter::<Declared>().map(|event| event.0).filter(|event| inside(event.module));
-        let used = handlers.iter().flat_map(|handler| handler.returned().into_iter().chain([handler.event]));
+        let used = handlers.iter().flat_map(|handler| handler.returned().into_iter().chain(handler.event()));
         let events: BTreeMap<_, _> = (declared.chain(used).flat_map(EventInfo::versions))
             .map(|event| ((event.name, event.module, event.type_name), event))
             .collect();
@@ -83,6 +83,18 @@ impl HandlerInfo {
             let (subscriber, handler) = was.split_once('/').unwrap_or((self.subscriber(), was));
             HandlerName::new(subscriber, handler)
         })
+    }
+
+    fn event(&self) -> Option<&'static EventInfo> {
+        if let Taken::Event(event) = self.takes { Some(event) } else { None }
+    }
+
+    /// Its event and then the versions that upcast to it, or its patterns.
+    pub(crate) fn subscriptions(&self) -> Vec<Takes> {
+        match self.takes {
+            Taken::Event(event) => event.versions().map(|version| Takes::Event(version.name.into())).collect(),
+            Taken::Names(patterns) => patterns.iter().map(|&pattern| Takes::Names(pattern.into())).collect(),
+        }
     }
 
     pub(crate) fn returned(&self) -> Vec<&'static EventInfo> {

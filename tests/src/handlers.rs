@@ -121,6 +121,33 @@ mod translate_many {
     }
 }
 
+mod watching {
+    use super::*;
+
+    #[handler(subscriber = "main", events = "test.s*", events = "test.other.v1")]
+    async fn watch(message: &outbox::Message, spy: State<Spy>, context: &Context) -> Result<(), Failure> {
+        spy.handle(context, serde_json::from_slice::<Step>(message.payload())?.n).await
+    }
+}
+
+mod watching_all {
+    use super::*;
+
+    #[handler(subscriber = "log", events = "*")]
+    async fn log(messages: &[outbox::Message], spy: State<Spy>, contexts: &[Context]) -> Result<(), Failure> {
+        spy.handle_batch(contexts, messages.iter().map(outbox::Message::position)).await
+    }
+}
+
+mod paging {
+    use super::*;
+
+    #[handler(subscriber = "alerts")]
+    async fn page(dead: &outbox::DeadLettered, spy: State<Spy>, context: &Context) -> Result<(), Failure> {
+        spy.handle(context, dead.attempts.into()).await
+    }
+}
+
 mod twin_event {
     #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
     #[event(name = "test.step.v1")]

@@ -32,6 +32,7 @@ mod test_kit;
 mod transactions;
 mod upgrades;
 mod waiting;
+mod watching;
 mod writing;
 
 /// What every file here uses.

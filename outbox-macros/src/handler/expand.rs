@@ -6,7 +6,7 @@ use super::model::{Argument, Handler};
 
 /// Each use of a user's type is spelled and spanned alike, so that the compiler reports a wrong one once.
 pub fn registration(handler: &Handler) -> TokenStream {
-    let Handler { function, name, was, event, batch, output, .. } = handler;
+    let Handler { function, name, was, event, patterns, batch, output, .. } = handler;
     let [call, value, result] = ["__call", "__event", "__result"].map(|name| Ident::new(name, Span::mixed_site()));
     let private = quote!(::outbox::__private);
     let (mut values, mut states, mut transaction) = (Vec::new(), Vec::new(), quote!(::core::option::Option::None));
@@ -29,13 +29,21 @@ pub fn registration(handler: &Handler) -> TokenStream {
         Some(subscriber) => quote!(::core::option::Option::Some(#subscriber)),
         None => quote!(::core::option::Option::None),
     };
-    let (batch, rehydrate) = match batch {
-        Some(most) => (quote!(::core::option::Option::Some(#most)), quote!(rehydrate_all(#call.contexts))),
-        None => (quote!(::core::option::Option::None), quote!(rehydrate(#private::only(#call.contexts)?))),
+    let definition = quote!(<#event as ::outbox::Event>::DEFINITION);
+    let takes = if patterns.is_empty() { quote!(Event(&#definition.info)) } else { quote!(Names(&[#(#patterns),*])) };
+    let read = match (patterns.is_empty(), batch.is_some()) {
+        (true, true) => quote!(#definition.rehydrate_all(#call.contexts)?),
+        (true, false) => quote!(#definition.rehydrate(#private::only(#call.contexts)?)?),
+        (false, true) => quote!(#private::messages(#call.contexts)),
+        (false, false) => quote!(#private::only(#call.contexts)?.message()),
+    };
+    let batch = match batch {
+        Some(most) => quote!(::core::option::Option::Some(#most)),
+        None => quote!(::core::option::Option::None),
     };
     let future = quote_spanned! {function.span()=>
         ::std::boxed::Box::pin(async move {
-            let #value = <#event as ::outbox::Event>::DEFINITION.#rehydrate?;
+            let #value = #read;
             let #result = #function(#(#values),*).await;
             <#output as #private::Outcome>::finish(#result)
         })
@@ -47,7 +55,7 @@ pub fn registration(handler: &Handler) -> TokenStream {
                 subscriber: #subscriber,
                 was: &[#(#was),*],
                 module: ::core::module_path!(),
-                event: &<#event as ::outbox::Event>::DEFINITION.info,
+                takes: #private::Taken::#takes,
                 states: &[#(#states),*],
                 transaction: #transaction,
                 batch: #batch,

@@ -17,6 +17,8 @@ pub struct Handler {
     pub subscriber: Option<LitStr>,
     pub was: Vec<LitStr>,
     pub event: Type,
+    /// The patterns of the names that it takes, if it takes a `Message`.
+    pub patterns: Vec<LitStr>,
     /// The most events in a call, if it takes a slice.
     pub batch: Option<usize>,
     pub arguments: Vec<Argument>,
@@ -33,6 +35,7 @@ pub enum Argument {
 impl Handler {
     pub fn parse(options: TokenStream, item: Item) -> Result<Self> {
         let (mut name, mut subscriber, mut was, mut batch) = (None, None, Vec::new(), None);
+        let mut patterns = Vec::new();
         let parser = syn::meta::parser(|meta| {
             if meta.path.is_ident("name") {
                 options::once(&meta, &mut name, options::string(&meta, "name = \"send_receipt\"")?)
@@ -41,12 +44,13 @@ impl Handler {
             } else if meta.path.is_ident("was") {
                 was.push(options::string(&meta, "was = \"old_fn\"")?);
                 Ok(())
+            } else if meta.path.is_ident("events") {
+                patterns.push(options::string(&meta, "events = \"billing.*\"")?);
+                Ok(())
             } else if meta.path.is_ident("batch") {
                 options::once(&meta, &mut batch, options::integer(&meta, "batch = 200")?)
             } else {
-                Err(meta.error(
-                    "unknown option: expected `name`, `subscriber`, `was` or `batch` (the event is an argument)",
-                ))
+                Err(meta.error("unknown option: expected `name`, `subscriber`, `was`, `batch` or `events`"))
             }
         });
         parser.parse2(options)?;
@@ -69,7 +73,13 @@ impl Handler {
                 return Err(Error::new_spanned(event, message));
             }
         };
-        Ok(Self { function: signature.ident, name, subscriber, was, event, batch, arguments, output })
+        patterns.iter().try_for_each(names::pattern)?;
+        if !patterns.is_empty() && last_word(&event) != "Message" {
+            let message =
+                "with `events`, a handler takes messages undecoded: write `outbox::Message`, or remove `events`";
+            return Err(Error::new_spanned(event, message));
+        }
+        Ok(Self { function: signature.ident, name, subscriber, was, patterns, event, batch, arguments, output })
     }
 }
 

@@ -24,6 +24,10 @@ impl Catalog {
         for (index, handler) in handlers {
             let arrow = handler.batch.map_or("-->".into(), |most| format!("-- up to {most} -->"));
             lines.extend(handler.takes.first().map(|taken| format!("{} {arrow} h{index}", event(taken))));
+            let is_watched =
+                |name: &&String| handler.watches.iter().any(|pattern| crate::store::matches_pattern(pattern, name));
+            let watched = self.events.iter().map(|entry| &entry.name).filter(is_watched);
+            lines.extend(watched.map(|name| format!("{} -.-> h{index}", event(name))));
             lines.extend(handler.returns.iter().map(|returned| format!("h{index} --> {}", event(returned))));
         }
         lines.join("\n    ") + "\n"

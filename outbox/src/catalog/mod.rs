@@ -33,6 +33,7 @@ use serde_json::Value;
 use crate::{
     __private::{EventInfo, HandlerInfo},
     registry::Registry,
+    store::Takes,
 };
 
 /// The events and handlers of a program. See the [module](self).
@@ -88,6 +89,9 @@ pub struct HandlerEntry {
     pub was: Vec<String>,
     /// The name of its event, then those of the versions that upcast to it.
     pub takes: Vec<String>,
+    /// In place of those, the patterns of the names that it takes undecoded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watches: Vec<String>,
     /// The events in its return type. An [`Events`](crate::Events) buffer tells none.
     pub returns: Vec<String>,
     /// Whether it takes a transaction.
@@ -121,7 +125,8 @@ impl Catalog {
             subscriber: info.subscriber().into(),
             name: info.name.into(),
             was: info.former_names().map(|name| name.to_string()).collect(),
-            takes: info.event.versions().map(|version| version.name.into()).collect(),
+            takes: info.subscriptions().iter().filter(|takes| !takes.only_watches()).map(Takes::to_string).collect(),
+            watches: info.subscriptions().iter().filter(|takes| takes.only_watches()).map(Takes::to_string).collect(),
             returns: info.returned().iter().map(|event| event.name.into()).collect(),
             transactional: info.transaction.is_some(),
             batch: info.batch,

@@ -8,7 +8,7 @@ use super::program::{Program, Target};
 use crate::{
     Context, Message,
     context::HandlerContext,
-    store::{Binding, Interest, Position, Roster, Stored, Subscription, WakeEpoch},
+    store::{Binding, Interest, Position, Roster, Stored, Subscription, Takes, WakeEpoch},
     telemetry::metrics::HandlerMetrics,
 };
 
@@ -158,21 +158,32 @@ impl<H> Assignment<H> {
     }
 
     pub fn owed(&self, message: &Message, position: Position) -> Owed<H> {
-        let then = self.taking(message, position);
-        if !then.is_empty() {
-            return Owed::Tasks(then);
+        let mut tasks = self.taking(message, position);
+        if tasks.iter().any(|task| !task.binding().takes.only_watches()) {
+            return Owed::Tasks(tasks);
         }
-        if !self.was_routed_here(message, position) {
-            return Owed::Nothing;
+        if self.tasks.iter().all(|task| task.subscription.interest(message, position) != Interest::OtherVersion) {
+            return if tasks.is_empty() { Owed::Nothing } else { Owed::Tasks(tasks) };
         }
         // The subscriber took another version when this was routed. Whoever takes this version today does it.
-        let now = self.taking(message, Position::END);
+        let mut now = self.taking(message, Position::END);
+        now.retain(|task| !task.binding().takes.only_watches());
         let mut served = self.tasks.iter().filter(|task| task.subscription.is_served());
         let still_cares = served.any(|task| task.binding().takes.interest(message) == Interest::OtherVersion);
         if now.is_empty() && still_cares && !self.roster.topology.ignored.contains(&message.name) {
             return Owed::UnknownVersion;
         }
-        Owed::Tasks(now)
+        tasks.extend(now);
+        tasks.sort_by(|a, b| a.name().cmp(b.name()));
+        Owed::Tasks(tasks)
+    }
+
+    /// Whether any handler is subscribed to this event by its type.
+    pub fn has_handler_of(&self, name: &str) -> bool {
+        let subscriptions = self.roster.topology.subscribers.values().flat_map(|known| &known.subscriptions);
+        subscriptions
+            .filter(|one| one.is_open())
+            .any(|one| matches!(&one.binding.takes, Takes::Event(taken) if taken == name))
     }
 
     fn taking(&self, message: &Message, position: Position) -> Vec<Arc<Task<H>>> {

@@ -71,8 +71,7 @@ impl Program {
                 problems.extend(argument_problems(handler, config, transaction));
             }
             program.manifest.renames.extend(handler.former_names().map(|old| Rename { old, new: name.clone() }));
-            let takes = handler.event.versions().map(|version| Takes::Event(version.name.into()));
-            program.add(name, takes, Target::Handler(handler));
+            program.add(name, handler.subscriptions().into_iter(), Target::Handler(handler));
         }
         for (name, publisher) in &config.publishers {
             let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);

@@ -1,6 +1,6 @@
 //! The events that a handler returns or enqueues: their checks, and the headers that they inherit.
 
-use crate::{Context, Error, Events, Failure, Headers, ResultExt, store::Draft};
+use crate::{Context, DeadLettered, Error, Events, Failure, Headers, Message, ResultExt, store::Draft};
 
 /// These describe a received event, and would be wrong on another. The last three are CloudEvents' attributes.
 const NOT_INHERITED: [&str; 4] = [crate::incoming::ORIGINAL_ID, "dataref", "dataschema", "subject"];
@@ -37,7 +37,7 @@ impl Returning {
     }
 
     fn link(self, causes: &[Context], drafts: &mut [Draft]) -> Result<(), Error> {
-        let inherited = inherited(causes);
+        let inherited = inherited(&Vec::from_iter(causes.iter().map(Context::message)));
         // The greatest would pass from key to key, and grow with every batch. A loop is still found once it runs by itself.
         let depth = causes.iter().map(|cause| causation_depth(cause.headers())).min().unwrap_or(0).saturating_add(1);
         for draft in drafts {
@@ -63,18 +63,26 @@ impl Returning {
     }
 }
 
+/// The event about a message's death. It is left out of the chain of causes, whose limit may be why the message died.
+pub fn notice_of_death(message: &Message, dead: &DeadLettered) -> Vec<Draft> {
+    // It has no headers of its own yet, and its texts are bounded, so it cannot be refused.
+    let mut drafts = Events::from_iter([dead]).into_drafts(&Headers::new(), usize::MAX).unwrap_or_default();
+    drafts.iter_mut().for_each(|draft| draft.headers.inherit(&inherited(&[message])));
+    drafts
+}
+
 /// Nothing says which message of a batch caused an event. So it gets the headers that all of them have, and names no cause.
-fn inherited(causes: &[Context]) -> Headers {
+fn inherited(causes: &[&Message]) -> Headers {
     let Some(first) = causes.first() else { return Headers::new() };
-    let passes_on = |cause: &Context, name: &str, value: &str| {
+    let passes_on = |cause: &Message, name: &str, value: &str| {
         let is_its_own = [Headers::CAUSATION_ID, Headers::CAUSATION_DEPTH].contains(&name)
-            || (cause.message().source().is_some() && NOT_INHERITED.contains(&name));
+            || (cause.source().is_some() && NOT_INHERITED.contains(&name));
         !is_its_own && cause.headers().get(name) == Some(value)
     };
     let shared =
         first.headers().iter().filter(|(name, value)| causes.iter().all(|cause| passes_on(cause, name, value)));
     let shared = Headers::from_iter(shared);
-    if causes.len() == 1 { shared.with(Headers::CAUSATION_ID, first.message_id()) } else { shared }
+    if causes.len() == 1 { shared.with(Headers::CAUSATION_ID, first.id()) } else { shared }
 }
 
 fn causation_depth(headers: &Headers) -> u32 {

@@ -26,15 +26,16 @@ use super::{
     operations::{Operation, Operations},
     program::Target,
     retry::{HandlerFailure, Verdict},
+    returned,
     scheduler::{Admission, Ticket},
     settle::{Blame, Submitter},
     subscriber::Subscriber,
     walk::{Delivery, End, Walk},
 };
 use crate::{
-    Failure, FailureKind, Message,
+    DeadLettered, Event, Failure, FailureKind, Message,
     status::LaneState,
-    store::{Body, Draft, Leasing, Position, Recorded, Settlement, StallReason, Stored, Wait},
+    store::{Body, Draft, Leasing, Position, Recorded, Settlement, StallReason, Stored, Wait, split_handlers},
 };
 
 /// A turn starts no message after this long, so that its work is recorded and other lanes get its place.
@@ -385,9 +386,19 @@ impl StartedTurn {
                 let (subscriber, id, event, key) = (&*place.subscriber.name, message.id, message.name(), message.key());
                 tracing::error!(name: "outbox.dead_letter", subscriber, handler, %id, event, key, attempts, error, "outbox.dead_letter: gave up on a message");
                 metrics.dead_lettered.increment(1);
+                if !self.walk.is_replay() && self.is_worth_a_notice(message) {
+                    let (event, key, subscriber) = (event.into(), key.map(String::from), subscriber.into());
+                    let handlers = split_handlers(&handler).map(String::from).collect();
+                    let dead = DeadLettered { id, event, key, subscriber, handlers, error, attempts };
+                    self.walk.add_events(returned::notice_of_death(message, &dead));
+                }
             }
         }
         Ok(())
+    }
+
+    fn is_worth_a_notice(&self, dead: &Message) -> bool {
+        dead.name() != DeadLettered::NAME && self.assignment.has_handler_of(DeadLettered::NAME)
     }
 
     /// Comes before a handler whose events go in with its own commit. They must not overtake those of earlier handlers.

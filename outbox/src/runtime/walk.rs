@@ -230,8 +230,17 @@ impl<H> Walk<H> {
         End { wait: Wait::For(self.retry.stall(stored.message.id, stalls)), stall: Some(Box::new(stall)) }
     }
 
-    pub fn handler_succeeded(&mut self, task: &Task<H>, events: Vec<Draft>) {
+    pub fn is_replay(&self) -> bool {
+        matches!(self.purpose, Purpose::Replay(_))
+    }
+
+    /// They are enqueued with the next write.
+    pub fn add_events(&mut self, events: Vec<Draft>) {
         self.work.events.extend(events);
+    }
+
+    pub fn handler_succeeded(&mut self, task: &Task<H>, events: Vec<Draft>) {
+        self.add_events(events);
         self.progress().done.push(task.name().into());
         self.note_caught_up(task);
     }
@@ -291,7 +300,7 @@ impl<H> Walk<H> {
     }
 
     fn give_up(&mut self, letter: DeadLetterRow, holds: bool) {
-        let is_replay = matches!(self.purpose, Purpose::Replay(_));
+        let is_replay = self.is_replay();
         if is_replay && !holds {
             self.work.progress.held_by.remove(&letter.position);
         } else if holds && !is_replay {

@@ -64,8 +64,11 @@ impl Manifest {
 
     fn has(&self, name: &HandlerName, takes: &Takes) -> bool {
         let mut bindings = self.subscribers.get(&name.subscriber).into_iter().flatten();
-        // A publisher can publish whatever it was once owed, whatever its filter is today.
-        let fits = |ours: &Takes| ours == takes || matches!((ours, takes), (Takes::Topic(_), Takes::Topic(_)));
+        // One that takes messages undecoded can take whatever it was once owed, whatever its pattern is today.
+        let fits = |ours: &Takes| {
+            ours == takes
+                || matches!((ours, takes), (Takes::Topic(_), Takes::Topic(_)) | (Takes::Names(_), Takes::Names(_)))
+        };
         bindings.any(|binding| binding.handler == name.handler && fits(&binding.takes))
     }
 
@@ -114,7 +117,7 @@ impl Topology {
         for (subscriber, bindings) in &manifest.subscribers {
             let earlier = known.subscribers.get(subscriber).map_or(&[][..], |earlier| &earlier.subscriptions);
             let is_new = |binding: &&Binding| earlier.iter().all(|any| any.binding.handler != binding.handler);
-            for binding in bindings.iter().filter(is_new).filter(|binding| matches!(binding.takes, Takes::Event(_))) {
+            for binding in bindings.iter().filter(is_new).filter(|binding| !matches!(binding.takes, Takes::Topic(_))) {
                 for (other, theirs) in &known.subscribers {
                     let has_twin = theirs.served().any(|served| served == binding);
                     if has_twin && known.resolve(manifest, other, binding).is_none() {

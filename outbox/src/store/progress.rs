@@ -63,7 +63,7 @@ impl LaneProgress {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SetAside {
     pub handler: String,
-    /// The event's name without its version, or a publisher's topic filter. All versions of a name stay in order.
+    /// The event's name without its version, or a pattern of topics or names. All versions of a name stay in order.
     pub family: String,
     pub from: Position,
 }

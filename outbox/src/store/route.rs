@@ -233,7 +233,10 @@ impl Audience {
             if known.interest(message, Position::END) != Interest::None {
                 audience.subscribers.push(index);
             }
-            let served = known.served().map(|binding| binding.takes.interest(message));
+            let served = known
+                .served()
+                .filter(|binding| !binding.takes.only_watches())
+                .map(|binding| binding.takes.interest(message));
             audience.strongest = served.fold(audience.strongest, Interest::max);
         }
         audience

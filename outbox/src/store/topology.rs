@@ -94,6 +94,8 @@ pub enum Takes {
     Event(String),
     /// A topic, or a prefix of topics followed by `*`.
     Topic(String),
+    /// The same for names. It only watches: no message stops waiting for its sake.
+    Names(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -126,28 +128,33 @@ pub enum Interest {
     Takes,
 }
 
+pub(crate) fn matches_pattern(pattern: &str, text: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == text, |prefix| text.starts_with(prefix))
+}
+
 impl Takes {
     pub fn interest(&self, message: &Message) -> Interest {
         match (self, &message.topic) {
-            (Self::Event(_), _) if message.is_for_publishers => Interest::None,
+            (Self::Event(_) | Self::Names(_), _) if message.is_for_publishers => Interest::None,
             (Self::Event(name), _) if *name == message.name => Interest::Takes,
             (Self::Event(name), _) if family(name).is_some_and(|ours| Some(ours) == family(&message.name)) => {
                 Interest::OtherVersion
             }
-            (Self::Topic(pattern), Some(topic))
-                if pattern.strip_suffix('*').map_or(pattern == topic, |prefix| topic.starts_with(prefix)) =>
-            {
-                Interest::Takes
-            }
+            (Self::Topic(pattern), Some(topic)) if matches_pattern(pattern, topic) => Interest::Takes,
+            (Self::Names(pattern), _) if matches_pattern(pattern, &message.name) => Interest::Takes,
             _ => Interest::None,
         }
+    }
+
+    pub fn only_watches(&self) -> bool {
+        matches!(self, Self::Names(_))
     }
 
     /// See [`SetAside::family`].
     fn family(&self) -> &str {
         match self {
             Self::Event(name) => family(name).unwrap_or(name),
-            Self::Topic(pattern) => pattern,
+            Self::Topic(pattern) | Self::Names(pattern) => pattern,
         }
     }
 }
@@ -272,7 +279,7 @@ impl fmt::Display for HandlerName {
 impl fmt::Display for Takes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Event(name) => f.write_str(name),
+            Self::Event(name) | Self::Names(name) => f.write_str(name),
             Self::Topic(pattern) => write!(f, "topic {pattern}"),
         }
     }
