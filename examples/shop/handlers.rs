@@ -1,6 +1,6 @@
 use std::{collections::HashMap, sync::Arc};
 
-use outbox::{Context, Events, Failure, State, Uuid, handler};
+use outbox::{Context, Events, Failure, Message, State, Uuid, handler};
 use sqlx::SqliteTransaction;
 use tokio::sync::Mutex;
 
@@ -52,6 +52,16 @@ async fn add(tx: &mut SqliteTransaction<'_>, ctx: &Context, change: Sales) -> Re
          ON CONFLICT DO UPDATE SET open = open + ?2, expired = expired + ?3, cents = cents + ?4",
     );
     query.bind(tenant(ctx)?).bind(change.open).bind(change.expired).bind(change.cents).execute(&mut **tx).await?;
+    Ok(())
+}
+
+/// It takes every event undecoded, and as many in one transaction as are due.
+#[handler(subscriber = "audit", events = "*")]
+async fn audit(messages: &[Message], tx: &mut SqliteTransaction<'_>) -> sqlx::Result<()> {
+    for message in messages {
+        let insert = sqlx::query("INSERT INTO audit_log VALUES (?, ?, ?)").bind(message.name());
+        insert.bind(message.key()).bind(message.payload()).execute(&mut **tx).await?;
+    }
     Ok(())
 }
 

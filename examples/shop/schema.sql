@@ -13,3 +13,9 @@ CREATE TABLE IF NOT EXISTS sales (
     expired INTEGER NOT NULL,
     cents   INTEGER NOT NULL
 );
+
+CREATE TABLE IF NOT EXISTS audit_log (
+    event TEXT NOT NULL,
+    key   TEXT,
+    body  BLOB NOT NULL
+);

@@ -38,6 +38,8 @@ async fn only_the_unpaid_order_expires_and_the_paid_one_gets_one_receipt() -> Re
 
     assert_eq!(harness.advance(TIME_TO_PAY).await?, []);
     assert_eq!(harness.expect_one::<OrderExpired>().await.order_id, unpaid);
+    let audited: i64 = sqlx::query_scalar("SELECT count(*) FROM audit_log").fetch_one(outbox.pool()).await?;
+    assert_eq!(audited as usize, harness.messages().await?.len());
     assert_eq!(sales(&outbox).await?, (0, 1, 2500));
     Ok(())
 }

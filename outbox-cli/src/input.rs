@@ -1,25 +1,9 @@
 //! Values as people type them.
 
-use std::{net::SocketAddr, time::Duration};
+use std::net::SocketAddr;
 
 use outbox::Uuid;
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let (text, hint) = (text.trim(), "write a duration such as 500ms, 30s, 5m, 2h or 7d");
-    let is_iso = text.starts_with(['P', 'p']);
-    if !is_iso && text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
-        return Err(format!("`M` could be minutes or months: {hint}"));
-    }
-    let span: jiff::Span = match text.parse::<f64>() {
-        Ok(0.0) => return Ok(Duration::ZERO),
-        Ok(_) => return Err(format!("it has no unit: {hint}")),
-        Err(_) => text.to_lowercase().parse().map_err(|_| hint)?,
-    };
-    let length = span
-        .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
-        .map_err(|_| format!("months and years vary in length: {hint}"))?;
-    length.try_into().map_err(|_| format!("it is negative: {hint}"))
-}
+pub use outbox::runtime::parse_duration as duration;
 
 pub fn trimmed<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
     text.trim().parse().map_err(|error: T::Err| error.to_string())
@@ -45,22 +29,4 @@ pub fn url(text: &str) -> String {
     let text = text.trim().trim_matches(['"', '\'']);
     let (scheme, rest) = text.split_at(text.find(':').unwrap_or(text.len()));
     scheme.to_lowercase() + rest
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_duration_has_many_spellings() {
-        for text in ["36h", " 36 H ", "1d 12h", "1 Day, 12 Hours", "P1DT12H", "2160min", "36:00:00", "35.5h"] {
-            let expected = if text == "35.5h" { 35 * 3600 + 1800 } else { 36 * 3600 };
-            assert_eq!(duration(text), Ok(Duration::from_secs(expected)), "{text}");
-        }
-        for (text, cause) in
-            [("6M", "minutes or months"), ("30", "no unit"), ("1 month", "vary"), ("-1s", "negative"), ("", "write")]
-        {
-            assert!(duration(text).unwrap_err().contains(cause), "{text}");
-        }
-    }
 }

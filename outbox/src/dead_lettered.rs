@@ -38,6 +38,7 @@ pub struct DeadLettered {
 }
 
 // The derive would also declare it, and so put it in the catalog and the contract of every program.
+#[diagnostic::do_not_recommend]
 impl Event for DeadLettered {
     const NAME: &'static str = "outbox.dead-lettered.v1";
     const TOPIC: Option<&'static str> = None;

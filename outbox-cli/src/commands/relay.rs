@@ -58,7 +58,7 @@ pub struct Relay {
     settings: Settings,
 }
 
-/// The flags that are setters of `Config`.
+/// The flags that are fields of the library's settings.
 macro_rules! settings {
     ($($(#[$doc:meta])* $name:ident: $ty:ty = $parser:expr, $variable:literal, $value:literal;)*) => {
         #[derive(clap::Args)]
@@ -68,9 +68,9 @@ macro_rules! settings {
 
         impl Settings {
             fn config(&self) -> Config {
-                let mut config = Config::default();
-                $(config = self.$name.into_iter().fold(config, Config::$name);)*
-                config
+                let mut settings = outbox::runtime::Settings::default();
+                $(settings.$name = self.$name;)*
+                Config::default().settings(&settings)
             }
         }
     };

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     middleware::{Middleware, Next},
-    settings::{Overrides, Settings, SubscriberConfig, setters},
+    settings::{Overrides, Resolved, SubscriberConfig, setters},
 };
 use crate::{
     Consumer, Context, Failure, Publisher,
@@ -200,17 +200,17 @@ impl Config {
         self
     }
 
-    pub(super) fn settings(&self, subscriber: &str) -> Settings {
+    pub(super) fn resolved(&self, subscriber: &str) -> Resolved {
         self.subscribers.get(subscriber).cloned().unwrap_or_default().resolve(&self.overrides)
     }
 
     /// The settings of a subscriber that has none of its own.
-    pub(super) fn defaults(&self) -> Settings {
+    pub(super) fn defaults(&self) -> Resolved {
         SubscriberConfig::default().resolve(&self.overrides)
     }
 
     pub(super) fn timing(&self) -> Timing {
-        let timeouts = self.subscribers.keys().map(|name| self.settings(name).handler_timeout);
+        let timeouts = self.subscribers.keys().map(|name| self.resolved(name).handler_timeout);
         Timing {
             lease: self.lease,
             operation: (self.lease / 3).clamp(Duration::from_secs(3), Duration::from_secs(600)),

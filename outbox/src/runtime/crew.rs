@@ -40,7 +40,7 @@ impl Crew {
         for name in roster.topology.subscribers.keys() {
             if !self.workers.contains_key(&**name) && roster.topology.runs(&self.tools.program.manifest, name) {
                 let (mut settings, transactions) =
-                    (self.config.settings(name), self.transactions.for_another_subscriber());
+                    (self.config.resolved(name), self.transactions.for_another_subscriber());
                 settings.bounds.largest_batch = self.tools.program.largest_batch(name);
                 let subscriber = Subscriber::new(name, settings, transactions, self.tools.health.clone());
                 let worker = Arc::new(Worker::new(subscriber, self.tools.clone()));

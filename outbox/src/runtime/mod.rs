@@ -15,9 +15,11 @@ mod config;
 mod crash_isolation;
 mod crew;
 mod deadlocks;
+mod duration;
 pub(crate) mod engine;
 #[cfg(test)]
 mod fake_store;
+mod from_outside;
 mod health;
 mod job;
 mod lease;
@@ -40,6 +42,8 @@ mod walk;
 pub(crate) mod worker;
 
 pub use config::Config;
+pub use duration::parse_duration;
+pub use from_outside::{RateLimit, Settings, SubscriberSettings};
 pub use health::Health;
 pub use middleware::Next;
 pub use relay::{Monitor, Relay, start};

@@ -101,7 +101,7 @@ impl SubscriberConfig {
 
 /// A subscriber's settings with the defaults filled in.
 #[derive(Debug, Clone)]
-pub(crate) struct Settings {
+pub(crate) struct Resolved {
     pub bounds: Bounds,
     pub handler_timeout: Duration,
     pub retry: RetryPolicy,
@@ -110,14 +110,14 @@ pub(crate) struct Settings {
 }
 
 impl SubscriberConfig {
-    pub(super) fn resolve(&self, relay: &Overrides) -> Settings {
+    pub(super) fn resolve(&self, relay: &Overrides) -> Resolved {
         let own = &self.overrides;
         let duration = |own: Option<Duration>, relay: Option<Duration>, seconds| {
             own.or(relay).unwrap_or(Duration::from_secs(seconds)).min(CENTURY)
         };
         let concurrency = own.concurrency.or(relay.concurrency).unwrap_or(32);
         let handler_timeout = duration(own.handler_timeout, relay.handler_timeout, 300);
-        Settings {
+        Resolved {
             bounds: Bounds {
                 concurrency,
                 max_slow: own.max_slow.or(relay.max_slow).unwrap_or(concurrency.saturating_mul(8)),

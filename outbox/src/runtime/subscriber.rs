@@ -20,7 +20,7 @@ use super::{
     deadlocks::Deadlocks,
     health::HealthBoard,
     scheduler::Admission,
-    settings::Settings,
+    settings::Resolved,
     transaction_slots::TransactionSlots,
 };
 use crate::{
@@ -33,7 +33,7 @@ const MOST_BODY_BYTES: u32 = 64 << 20;
 
 pub struct Subscriber {
     pub name: Arc<str>,
-    pub settings: Settings,
+    pub settings: Resolved,
     pub metrics: SubscriberMetrics,
     pub transactions: TransactionSlots,
     pub deadlocks: Deadlocks,
@@ -50,7 +50,7 @@ pub struct Subscriber {
 }
 
 impl Subscriber {
-    pub fn new(name: &str, settings: Settings, transactions: TransactionSlots, health: Arc<HealthBoard>) -> Self {
+    pub fn new(name: &str, settings: Resolved, transactions: TransactionSlots, health: Arc<HealthBoard>) -> Self {
         Self {
             name: name.into(),
             settings,
