@@ -21,12 +21,14 @@ const MOST_BYTES: usize = 8 << 20;
 
 /// Gives the ids of those that were written.
 pub async fn insert(executor: &mut Executor<'_>, options: &Options, mut drafts: Vec<Draft>) -> Result<Vec<Uuid>> {
-    if drafts.iter().any(|draft| draft.dedup.is_some()) {
-        let keys = drafts.iter().filter_map(|draft| Some(draft.dedup?.hash));
-        let new = inbox::remember(executor, keys, options.inbox_retention).await?;
-        leave_out_repeats(&mut drafts, &new);
+    let keys = Vec::from_iter(drafts.iter().filter_map(|draft| Some(draft.dedup?.hash)));
+    let new = inbox::remember(executor, keys.into_iter(), options.inbox_retention).await?;
+    leave_out_repeats(&mut drafts, &new);
+    if let Err(error) = write(executor, &options.notifier, &drafts).await {
+        // Where an error leaves the transaction usable, another try in it must not be taken for a repeat.
+        let _ = inbox::forget(executor, &new).await;
+        return Err(error);
     }
-    write(executor, &options.notifier, &drafts).await?;
     Ok(drafts.iter().map(|draft| draft.id).collect())
 }
 

@@ -9,7 +9,7 @@ use crate::{
 /// The event that a subscriber has given up on a message. Handle it to page someone, or to compensate.
 ///
 /// It is enqueued together with the dead letter, and only if a handler takes it. A replay that fails does not send it again,
-/// and it is never sent about itself. It has no key, and inherits the message's headers.
+/// and it is never sent about itself or the events that follow from it. It has no key, and inherits the message's headers.
 ///
 /// ```
 /// #[outbox::handler(subscriber = "alerts")]
@@ -35,6 +35,11 @@ pub struct DeadLettered {
     pub error: String,
     /// How many attempts were made.
     pub attempts: u32,
+}
+
+impl DeadLettered {
+    /// It has this header, and so passes it on to the events that follow from it.
+    pub const HEADER: &str = "afterdeadletter";
 }
 
 // The derive would also declare it, and so put it in the catalog and the contract of every program.

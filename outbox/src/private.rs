@@ -92,12 +92,15 @@ impl<T: Clone + Send + Sync + 'static> FromState for State<T> {
     note = "`E` is `Failure`, `anyhow::Error`, or any error that is `Send + Sync`"
 )]
 pub trait Outcome {
+    type Error;
     fn finish(self) -> Result<Events, Failure>;
     fn describe(events: &mut Vec<&'static EventInfo>);
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: Emit, E: Into<Failure>> Outcome for Result<T, E> {
+    type Error = E;
+
     fn finish(self) -> Result<Events, Failure> {
         self.map(|events| Events::from_iter([events])).map_err(E::into)
     }
@@ -105,6 +108,26 @@ impl<T: Emit, E: Into<Failure>> Outcome for Result<T, E> {
     fn describe(events: &mut Vec<&'static EventInfo>) {
         T::describe(events);
     }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "this handler's error, `{To}`, cannot hold a `{Self}`",
+    note = "only a `Failure` can say \"permanent\" or \"unavailable\": return `Result<_, outbox::Failure>`, where `?` takes any error too"
+)]
+pub trait Converts<To> {
+    fn convert(self) -> To;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E, To: From<E>> Converts<To> for E {
+    fn convert(self) -> To {
+        self.into()
+    }
+}
+
+/// The conversion that `?` makes in a handler that returns `O`.
+pub fn convert<O: Outcome, T, E: Converts<O::Error>>(result: Result<T, E>) -> Result<T, O::Error> {
+    result.map_err(E::convert)
 }
 
 #[diagnostic::on_unimplemented(

@@ -68,6 +68,23 @@ async fn another_teams_name_reaches_its_handler(db: Db) {
     assert_eq!(spy.finished("track", 1).await, [7]);
 }
 
+/// The macro treats a method of this name specially, which must not break another type's.
+#[allow(dead_code, reason = "it only has to compile")]
+mod with_a_method_named_unavailable {
+    struct Stock;
+
+    impl Stock {
+        fn unavailable(&self) -> std::io::Result<bool> {
+            Ok(false)
+        }
+    }
+
+    #[outbox::handler]
+    async fn reserve(_: &super::Step) -> anyhow::Result<()> {
+        if Stock.unavailable()? { anyhow::bail!("sold out") } else { Ok(()) }
+    }
+}
+
 mod enqueuing {
     use super::*;
 

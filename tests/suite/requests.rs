@@ -10,6 +10,7 @@ databases!(
     a_writer_can_wait_for_a_subscriber,
     waiting_for_what_will_never_be_delivered_is_an_error,
 );
+databases!([sqlite]: a_failed_write_does_not_use_up_its_key, a_message_that_no_handler_ran_is_not_delivered);
 databases!([postgres, pgbouncer, mysql]: of_two_that_race_one_writes);
 
 fn once(numbers: std::ops::Range<u64>, key: &str) -> Envelope<Vec<Step>> {
@@ -20,6 +21,10 @@ async fn a_repeated_envelope_writes_nothing(db: Db) {
     let mut failed = db.begin().await;
     failed.enqueue(once(90..91, "one")).await.unwrap();
     assert_mentions(failed.enqueue(once(90..91, " ")).await.unwrap_err(), &["`dedup` key is empty"]);
+    assert_mentions(
+        failed.enqueue(Envelope::new(once(90..91, "in")).dedup("out")).await.unwrap_err(),
+        &["side by side"],
+    );
     failed.rollback().await.unwrap();
     assert_eq!(db.send(once(0..2, "one")).await.len(), 2);
     assert_eq!(
@@ -27,6 +32,29 @@ async fn a_repeated_envelope_writes_nothing(db: Db) {
         3
     );
     assert_eq!(delivered(&db).await, range(5));
+}
+
+async fn a_failed_write_does_not_use_up_its_key(db: Db) {
+    let mut tx = db.begin().await;
+    tx.sql("CREATE TRIGGER refuse BEFORE INSERT ON outbox BEGIN SELECT RAISE(ABORT, 'no'); END").await.unwrap();
+    tx.enqueue(once(0..1, "one")).await.unwrap_err();
+    tx.sql("DROP TRIGGER refuse").await.unwrap();
+    assert_eq!(tx.enqueue(once(0..1, "one")).await.unwrap().len(), 1);
+}
+
+async fn a_message_that_no_handler_ran_is_not_delivered(db: Db) {
+    let spy = Spy::ok();
+    let config = |modules| spy.config(modules).ignore(["test.step.v2"]);
+    let both = harness(&db, config(&["first", "other"]).only([""; 0])).await;
+    let ids = db.send((StepV2::new("a", 0), Other::new("a", 1))).await;
+    both.run_until_idle().await.unwrap();
+    both.stop().await.unwrap();
+    let relay = harness(&db, config(&["first"])).await;
+    db.retire_handler("main", "other").await.unwrap();
+    relay.expect_delivered().await;
+    for id in ids {
+        assert_mentions(db.delivered(id, "main").await.unwrap_err(), &["does not take"]);
+    }
 }
 
 async fn a_key_is_forgotten_after_the_inboxs_retention(db: Db) {

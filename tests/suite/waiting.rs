@@ -55,6 +55,8 @@ fn publishing(spy: &Spy, modules: &[&str], topic: &str) -> outbox::runtime::Conf
 
 async fn a_handler_does_not_stand_in_for_a_publisher(db: Db) {
     let spy = Spy::ok();
+    // The right filter is then absent, and what is set aside for it would be dropped in the end.
+    db.start(publishing(&spy, &["shipped"], "order*")).await.shutdown().await.unwrap();
     let mistyped = db.start(publishing(&spy, &["shipped"], "oders")).await;
     let ids = db.send([Shipped::new("a", 0), Shipped::new("a", 1)]).await;
     db.sql(
@@ -64,10 +66,12 @@ async fn a_handler_does_not_stand_in_for_a_publisher(db: Db) {
     spy.finished("shipped", 3).await;
     until_waiting(&db, 3).await;
     assert_mentions(&Logs::named("outbox.waiting")[0], &["test.shipped.v1"]);
+    assert_eq!(db.message(ids[0]).await.unwrap().stage, outbox_sqlx::admin::Stage::Routed);
     mistyped.shutdown().await.unwrap();
     let _fixed = db.start(publishing(&spy, &["shipped"], "orders")).await;
     db.send(Shipped::new("a", 2)).await;
-    db.drained().await;
+    spy.finished("publish", 4).await;
+    spy.finished("shipped", 4).await;
     assert_eq!([spy.done_for("shipped", "a"), spy.done_for("publish", "a")], [range(3), range(3)]);
     assert_eq!((spy.tried("shipped").len(), spy.tried("publish").len(), db.status().await.unwrap().waiting), (4, 4, 0));
     assert!(ids.iter().all(|id| spy.calls("publish").iter().any(|call| call.message.id() == *id)));

@@ -8,6 +8,7 @@ databases!(a_pattern_gets_what_is_routed_and_stops_nothing_from_waiting, a_dead_
 databases!([sqlite]:
     a_pattern_does_not_hide_a_version_that_its_sibling_lacks,
     a_pattern_sees_a_publication_once_although_it_waited,
+    an_announcement_cannot_start_a_loop,
     a_dead_letter_is_announced_only_to_a_handler_of_that,
 );
 
@@ -75,7 +76,26 @@ async fn a_dead_letter_is_announced_once(db: Db) {
         (id, "test.step.v1", Some("a"), "main")
     );
     assert_eq!((dead.handlers, &*dead.error, dead.attempts), (vec!["first".to_owned()], "no", 2));
-    assert_eq!(announcement.headers(), &outbox::Headers::from([("tenant", "acme")]).with("causationid", id));
+    assert_eq!(
+        announcement.headers(),
+        &outbox::Headers::from([("tenant", "acme"), (DeadLettered::HEADER, "true")]).with("causationid", id)
+    );
+}
+
+mod reacting {
+    use super::*;
+
+    #[outbox::handler(subscriber = "alerts")]
+    async fn react(dead: &DeadLettered) -> Result<Step, Failure> {
+        Ok(Step::new(dead.id, 0))
+    }
+}
+
+async fn an_announcement_cannot_start_a_loop(db: Db) {
+    let spy = Spy::failing(|_| Some(Failure::permanent("no")));
+    let relay = harness(&db, spy.config(&["first"]).modules([format!("{}::reacting", module_path!())])).await;
+    db.send(Step::new("a", 1)).await;
+    assert_eq!(relay.run_until_idle().await.unwrap().len(), 2);
 }
 
 async fn a_dead_letter_is_announced_only_to_a_handler_of_that(db: Db) {

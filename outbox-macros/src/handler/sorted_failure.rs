@@ -1,40 +1,35 @@
 //! `.permanent()?` gives a `Failure`, which no `anyhow::Error` can hold. The compiler's own message for that says only that
-//! `Failure` is not an error.
+//! `Failure` is not an error. So in such a handler the conversion is made by a function whose bound has a better one. It
+//! converts as `?` would, so another type's method of that name works as ever.
 
 use quote::ToTokens;
-use syn::{Error, Expr, ExprTry, ItemFn, ReturnType, visit::Visit};
+use syn::{Expr, ExprTry, ItemFn, ReturnType, Type, parse_quote_spanned, visit_mut::VisitMut};
 
-/// Finds the first such call whose `?` returns from the function itself.
-struct Search(Option<Error>);
+/// It has the handler's return type, and passes over each `?` that returns from something else.
+struct Explain<'a>(&'a Type);
 
-impl Visit<'_> for Search {
-    fn visit_expr_try(&mut self, tried: &ExprTry) {
+impl VisitMut for Explain<'_> {
+    fn visit_expr_try_mut(&mut self, tried: &mut ExprTry) {
+        syn::visit_mut::visit_expr_try_mut(self, tried);
         if let Expr::MethodCall(call) = &*tried.expr
             && call.args.is_empty()
             && (call.method == "permanent" || call.method == "unavailable")
         {
-            let message = format!(
-                "an `anyhow::Error` cannot say that it is {}: return `Result<_, outbox::Failure>`, where `?` takes any error too",
-                call.method
-            );
-            self.0.get_or_insert(Error::new(call.method.span(), message));
+            let output = self.0;
+            *tried.expr =
+                parse_quote_spanned!(call.method.span()=> ::outbox::__private::convert::<#output, _, _>(#call));
         }
-        syn::visit::visit_expr_try(self, tried);
     }
 
-    fn visit_expr_closure(&mut self, _: &syn::ExprClosure) {}
-    fn visit_expr_async(&mut self, _: &syn::ExprAsync) {}
-    fn visit_item(&mut self, _: &syn::Item) {}
+    fn visit_expr_closure_mut(&mut self, _: &mut syn::ExprClosure) {}
+    fn visit_expr_async_mut(&mut self, _: &mut syn::ExprAsync) {}
+    fn visit_item_mut(&mut self, _: &mut syn::Item) {}
 }
 
-pub fn in_anyhow_handler(function: &ItemFn) -> Option<Error> {
-    let ReturnType::Type(_, output) = &function.sig.output else { return None };
-    let written = output.to_token_stream().to_string().replace(' ', "");
-    let mut search = Search(None);
-    // `anyhow::Result` can be given another error.
-    if (written.starts_with("anyhow::Result<") || written.ends_with("anyhow::Error>")) && !written.ends_with("Failure>")
+pub fn explain_in_anyhow_handler(function: &mut ItemFn) {
+    if let ReturnType::Type(_, output) = &function.sig.output
+        && output.to_token_stream().to_string().contains("anyhow ::")
     {
-        search.visit_block(&function.block);
+        Explain(output).visit_block_mut(&mut function.block);
     }
-    search.0
 }

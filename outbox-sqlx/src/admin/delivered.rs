@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use outbox::{Error, store::Location};
+use outbox::{
+    Error,
+    store::{Location, Stored},
+};
 use uuid::Uuid;
 
 use super::{
@@ -37,11 +40,6 @@ impl Admin {
     /// ```
     pub async fn delivered(&self, id: Uuid, subscriber: &str) -> Result<()> {
         let (subscriber, mut pause) = (subscriber.trim(), FIRST_PAUSE);
-        let known = roster::read(&mut self.db.connect().await?).await?.roster.topology.subscribers;
-        if !known.contains_key(subscriber) {
-            let names = Vec::from_iter(known.keys());
-            return Err(Error::NotFound(format!("there is no subscriber {subscriber:?}; this outbox has {names:?}")));
-        }
         for look in 1.. {
             match self.look_for(id, subscriber).await? {
                 Some(Delivery { state: DeliveryState::Done, .. }) => break,
@@ -65,20 +63,32 @@ impl Admin {
 
     /// Gives `None` while the message is not routed to the subscriber, but may yet be.
     async fn look_for(&self, id: Uuid, subscriber: &str) -> Result<Option<Delivery>> {
-        let select = "SELECT @columns FROM @messages t @index(id) WHERE 1 = 1";
         let mut conn = self.db.connect().await?;
+        let subscribers = roster::read(&mut conn).await?.roster.topology.subscribers;
+        let Some(known) = subscribers.get(subscriber) else {
+            let names = Vec::from_iter(subscribers.keys());
+            return Err(Error::NotFound(format!("there is no subscriber {subscriber:?}; this outbox has {names:?}")));
+        };
+        let select = "SELECT @columns FROM @messages t @index(id) WHERE 1 = 1";
         let found = messages::fetch(
             &mut conn,
             Filter::all().id(id).on_messages().query("find a message", select, ""),
             Bodies::None,
         )
         .await?;
-        let may_yet_be = found.is_empty() || found.iter().any(|stored| matches!(stored.location, Location::Waiting(_)));
+        let is_publisher = known.served().any(|binding| binding.takes.is_topic());
+        let may_come = |stored: &Stored| {
+            matches!(stored.location, Location::Waiting(_)) && (is_publisher || !stored.is_for_publishers())
+        };
+        let may_yet_be = found.is_empty() || found.iter().any(may_come);
         // A publication that waited for its publisher has a row of its own.
         for stored in found {
+            let is_handed_over = known.hands_over(&stored.message, stored.position());
             let mut deliveries =
                 reports(&mut conn, vec![stored]).await?.into_iter().flat_map(|report| report.deliveries);
-            if let Some(delivery) = deliveries.find(|delivery| delivery.subscriber == subscriber) {
+            let counts =
+                |one: &Delivery| one.subscriber == subscriber && (is_handed_over || one.state != DeliveryState::Done);
+            if let Some(delivery) = deliveries.find(counts) {
                 return Ok(Some(delivery));
             }
         }

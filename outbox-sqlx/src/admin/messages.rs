@@ -136,7 +136,10 @@ impl Admin {
         let is_unrouted = |stored: &Stored| stored.location == Location::Unrouted;
         let routed: Vec<_> = found.iter().filter(|one| !is_unrouted(one)).map(|one| one.message.id()).collect();
         found.retain(|stored| !is_unrouted(stored) || !routed.contains(&stored.message.id()));
-        found.sort_by_key(|stored| std::cmp::Reverse(stored.position()));
+        // Under one id, the row that handlers got says more than its copy that waits for a publisher.
+        found.sort_by_key(|stored| {
+            (filter.id.is_some() && stored.is_for_publishers(), std::cmp::Reverse(stored.position()))
+        });
         found.truncate(rows);
         found.reverse();
         reports(&mut conn, found).await

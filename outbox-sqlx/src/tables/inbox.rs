@@ -11,6 +11,10 @@ use crate::sql::{Batch, Executor, Query, Result};
 
 pub type Hash = [u8; 32];
 
+fn id(hash: &Hash) -> String {
+    hash.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// Stores those that are not known, and gives them. Where another transaction has just stored one, it waits for its fate.
 pub async fn remember(
     executor: &mut Executor<'_>,
@@ -18,8 +22,10 @@ pub async fn remember(
     retention: Duration,
 ) -> Result<HashSet<Hash>> {
     // In one order, so that overlapping batches wait for each other and do not deadlock.
-    let by_id: BTreeMap<String, _> =
-        hashes.map(|hash| (hash.iter().map(|byte| format!("{byte:02x}")).collect(), hash)).collect();
+    let by_id: BTreeMap<_, _> = hashes.map(|hash| (id(&hash), hash)).collect();
+    if by_id.is_empty() {
+        return Ok(HashSet::new());
+    }
     let (ids, token) = (Batch::default().text("id", by_id.keys().cloned()), Token::ordinary());
     let sql = "INSERT INTO @inbox (id, expires_at, token) SELECT b.id, @now + $1, $2 FROM @batch @on_conflict_ignore(@inbox, id)";
     executor
@@ -28,4 +34,11 @@ pub async fn remember(
     let ours = Query::new("find the new inbox ids", "SELECT t.id FROM @lookup(@inbox, t.id = b.id AND t.token = $1)");
     let new: Vec<String> = executor.fetch_values(ours.bind(token).batch(ids)).await?;
     Ok(new.iter().filter_map(|id| by_id.get(id).copied()).collect())
+}
+
+pub async fn forget(executor: &mut Executor<'_>, hashes: &HashSet<Hash>) -> Result<()> {
+    executor
+        .execute(Query::delete("delete inbox ids", "@inbox", Batch::default().text("id", hashes.iter().map(id))))
+        .await
+        .map(drop)
 }

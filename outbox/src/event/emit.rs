@@ -54,7 +54,8 @@ impl<T: Emit> Envelope<T> {
 
     /// Writes its events only if no envelope with this key has been committed within the inbox's retention, as when a request
     /// is retried. The key is part of the caller's transaction, so of two that race, the second waits for the first's fate.
-    /// Keys are shared by all event types, and an empty one is refused.
+    /// Keys are shared by all event types, and an empty one is refused. Roll the transaction back if you cancel its `enqueue`.
+    /// A handler that returns such an envelope must take a transaction or a slice.
     ///
     /// ```
     /// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
@@ -179,13 +180,15 @@ impl<T: Emit> Emit for Envelope<T> {
             draft.headers.inherit(&self.headers);
         }
         let Some(key) = &self.dedup else { return };
-        if key.trim().is_empty() {
-            // Most likely the request had none, and every later one would be taken for a repeat.
-            return events.0.push(Err(Refusal { name: "an envelope", reason: "its `dedup` key is empty".into() }));
+        // An empty key is most likely a missing one, for which every later request would be taken for a repeat.
+        let mut problem = key.trim().is_empty().then_some("its `dedup` key is empty");
+        let hash = Dedup::hash(key);
+        for (index, draft) in events.0.iter_mut().skip(first).flatten().enumerate() {
+            if draft.dedup.replace(Dedup { hash, is_first: index == 0 }).is_some() {
+                problem = Some("it has `dedup`, and so has one inside it: put them side by side");
+            }
         }
-        let (hash, plain) =
-            (Dedup::hash(key), events.0.iter_mut().skip(first).flatten().filter(|draft| draft.dedup.is_none()));
-        plain.enumerate().for_each(|(index, draft)| draft.dedup = Some(Dedup { hash, is_first: index == 0 }));
+        events.0.extend(problem.map(|reason| Err(Refusal { name: "an envelope", reason: reason.into() })));
     }
 
     fn describe(events: &mut Vec<&'static EventInfo>) {

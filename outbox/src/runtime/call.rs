@@ -174,6 +174,10 @@ impl Call<'_> {
         let mut work = Unmarked { contexts: self.contexts.into(), marks };
         let events = loop {
             let events = self.handle_within_middleware(handler, &work).await?;
+            if handler.batch.is_none() && events.iter().any(|event| event.dedup.is_some()) {
+                // They would be enqueued with other lanes' work, which would then wait for whoever else has the key.
+                return Err(Failure::permanent("a handler that returns an event with `dedup` must take a transaction"));
+            }
             if handler.batch.is_none() || events.is_empty() {
                 break events;
             }

@@ -1,6 +1,6 @@
 //! The events that a handler returns or enqueues: their checks, and the headers that they inherit.
 
-use crate::{Context, DeadLettered, Error, Events, Failure, Headers, Message, ResultExt, store::Draft};
+use crate::{Context, DeadLettered, Error, Event, Events, Failure, Headers, Message, ResultExt, store::Draft};
 
 /// These describe a received event, and would be wrong on another. The last three are CloudEvents' attributes.
 const NOT_INHERITED: [&str; 4] = [crate::incoming::ORIGINAL_ID, "dataref", "dataschema", "subject"];
@@ -63,11 +63,17 @@ impl Returning {
     }
 }
 
-/// The event about a message's death. It is left out of the chain of causes, whose limit may be why the message died.
+/// Whether the message announces a death, or follows from one that does. Announcing its own could go on for ever.
+pub fn follows_from_a_death(message: &Message) -> bool {
+    message.name() == DeadLettered::NAME || message.headers().get(DeadLettered::HEADER).is_some()
+}
+
+/// The event about a message's death. It is sent even where the chain of causes is at its limit.
 pub fn notice_of_death(message: &Message, dead: &DeadLettered) -> Vec<Draft> {
+    let headers = inherited(&[message]).with(DeadLettered::HEADER, "true");
     // It has no headers of its own yet, and its texts are bounded, so it cannot be refused.
     let mut drafts = Events::from_iter([dead]).into_drafts(&Headers::new(), usize::MAX).unwrap_or_default();
-    drafts.iter_mut().for_each(|draft| draft.headers.inherit(&inherited(&[message])));
+    drafts.iter_mut().for_each(|draft| draft.headers.inherit(&headers));
     drafts
 }
 

@@ -129,6 +129,8 @@ pub struct Scheduler<T> {
     /// How many messages a lane has, going by the last claim.
     depth: usize,
     last_finish: Instant,
+    /// When a runner last ended a job of any kind. It then needs a moment to ask for the next.
+    last_end: Instant,
     /// Set when turns waited too long to start, until a batch has run. Its slow work is then not in batches.
     has_taken_too_much: bool,
     pace: Pace,
@@ -164,6 +166,7 @@ impl<T> Scheduler<T> {
             unsettled_bytes: 0,
             depth: 1,
             last_finish: now,
+            last_end: now,
             has_taken_too_much: false,
             pace: Pace::default(),
             batch_limit: BatchLimit::default(),
@@ -231,7 +234,7 @@ impl<T> Scheduler<T> {
             let mut index = 0;
             while let Some(&Queued { ticket, since, .. }) = self.queues[priority].get(index) {
                 let is_late = since + PATIENCE <= now;
-                let is_stuck = is_late && self.runners_about_to_ask() > 0;
+                let is_stuck = is_late && self.runners_about_to_ask() > 0 && self.last_end + PATIENCE <= now;
                 let is_refused = admission == Admission::Closed || (admission != Admission::Open && !ticket.is_probe);
                 if is_stuck {
                     self.stuck_since.get_or_insert(since);
@@ -317,6 +320,7 @@ impl<T> Scheduler<T> {
         self.held.remove(ticket);
         self.unsettled_turns += ending.unsettled_lanes;
         self.unsettled_bytes += ending.unsettled_bytes;
+        self.last_end = now;
         self.has_taken_too_much &= !ticket.is_patient;
         if ending.messages > 0 {
             self.last_finish = now;

@@ -398,7 +398,7 @@ impl StartedTurn {
     }
 
     fn is_worth_a_notice(&self, dead: &Message) -> bool {
-        dead.name() != DeadLettered::NAME && self.assignment.has_handler_of(DeadLettered::NAME)
+        !returned::follows_from_a_death(dead) && self.assignment.has_handler_of(DeadLettered::NAME)
     }
 
     /// Comes before a handler whose events go in with its own commit. They must not overtake those of earlier handlers.

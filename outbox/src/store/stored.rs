@@ -86,6 +86,11 @@ impl Stored {
         }
     }
 
+    /// See [`Flags::for_publishers`](super::Flags::for_publishers).
+    pub fn is_for_publishers(&self) -> bool {
+        self.message.is_for_publishers
+    }
+
     /// Present only for an integration event.
     pub fn topic(&self) -> Option<&str> {
         self.message.topic.as_deref()

@@ -146,6 +146,10 @@ impl Takes {
         }
     }
 
+    pub fn is_topic(&self) -> bool {
+        matches!(self, Self::Topic(_))
+    }
+
     pub fn only_watches(&self) -> bool {
         matches!(self, Self::Names(_))
     }
@@ -214,6 +218,17 @@ impl Subscriber {
         interests.max().unwrap_or(Interest::None)
     }
 
+    /// Whether a lane that has passed this message has given it to a handler. It passes one whose handlers were retired or
+    /// never came back, and one of a version that is ignored.
+    pub fn hands_over(&self, message: &Message, position: Position) -> bool {
+        let takes = |one: &Subscription, at| one.interest(message, at) == Interest::Takes;
+        let is_late_version = self.interest(message, position) == Interest::OtherVersion;
+        self.subscriptions.iter().any(|one| {
+            one.forgiven_from.is_none_or(|from| position < from)
+                && (takes(one, position) || (is_late_version && takes(one, Position::END)))
+        })
+    }
+
     /// Drops all that is owed to an absent handler. Returns whether the handler was absent.
     pub fn retire_handler(&mut self, handler: &str, next_position: Position) -> bool {
         let mut was_absent = false;
@@ -249,12 +264,13 @@ impl Topology {
         })
     }
 
-    /// Whether the outbox has a publisher, and none of them is subscribed to this integration event.
+    /// Whether the outbox has a publisher, and none that is there takes this integration event. What is set aside for an
+    /// absent filter is dropped in the end, so that does not count.
     pub fn leaves_unpublished(&self, message: &Message) -> bool {
-        let subscriptions = self.subscribers.values().flat_map(|known| &known.subscriptions);
-        let publishers = subscriptions.filter(|one| one.is_open() && matches!(one.binding.takes, Takes::Topic(_)));
+        let publishers =
+            self.subscribers.values().flat_map(Subscriber::served).filter(|binding| binding.takes.is_topic());
         message.topic.is_some()
-            && publishers.map(|one| one.binding.takes.interest(message)).max() == Some(Interest::None)
+            && publishers.map(|binding| binding.takes.interest(message)).max() == Some(Interest::None)
     }
 
     /// The counter of positions had reached this one when the topology last changed.

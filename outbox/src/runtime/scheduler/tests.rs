@@ -104,7 +104,9 @@ fn a_batch_outlasts_the_slow_turns_ahead_of_it() {
     scheduler.enqueue(ticket(Priority::Fresh), (), now);
     assert_eq!(scheduler.give_back(Admission::Open, now + PATIENCE).len(), 2);
     assert_eq!(scheduler.next_deadline(Admission::Open, now + PATIENCE), Some(now + BOUNDS.long_patience));
+    let now = now + 2 * PATIENCE;
     scheduler.end_turn(slow, ending(2 * PATIENCE), now);
+    assert!(scheduler.give_back(Admission::Open, now).is_empty(), "its runner is about to ask");
     assert_eq!(scheduler.offer(Admission::Open, now), None, "what it took last time waited too long");
     let (batch, ()) = scheduler.start_turn().unwrap();
     scheduler.end_turn(batch, ending(MS), now);
