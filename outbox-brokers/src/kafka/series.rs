@@ -2,6 +2,9 @@
 //!
 //! An idempotent producer keeps their order, but goes on after one has been refused or has timed out. So these go through a
 //! producer of their own, which stops for good at the first refusal and has no timeout. It is replaced after any failure.
+//!
+//! The broker refuses what was in flight behind a refused request, by its sequence number. But it takes any number from a
+//! producer that is new to a partition. So a series sends its first message alone, and the rest once that is stored.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,7 +12,7 @@ use outbox::{Failure, Message, ResultExt};
 use parking_lot::Mutex;
 use rdkafka::{
     ClientConfig,
-    producer::{FutureProducer, Producer, PurgeConfig},
+    producer::{DeliveryFuture, FutureProducer, Producer, PurgeConfig},
 };
 use tokio::time::{Instant, timeout_at};
 
@@ -46,28 +49,42 @@ impl Series {
         messages: &[&Message],
     ) -> Result<usize, Failure> {
         let deadline = Instant::now() + sending.timeout.min(Duration::from_secs(300));
-        let (mut in_flight, deliveries) = {
-            let mut current = self.current.lock();
-            let producer = match current.clone() {
-                Some(producer) => producer,
-                None => {
-                    Arc::new(Detached::new(config::series_producer(config, sending.timeout).create().unavailable()?))
+        let producer = self.producer(config, sending)?;
+        let (mut in_flight, mut stored) = (InFlight(self, Some(producer.clone())), 0);
+        let (first, rest) = messages.split_at(messages.len().min(1));
+        for part in [first, rest] {
+            let deliveries = self.queue(&producer, sending, part);
+            let is_whole = deliveries.len() == part.len();
+            for delivery in deliveries {
+                match timeout_at(deadline, delivery).await {
+                    Ok(Ok(Ok(_))) => stored += 1,
+                    Err(_) if stored == 0 => return Err(silence(sending.timeout)),
+                    Ok(_) | Err(_) => return Ok(stored),
                 }
-            };
-            *current = Some(Arc::clone(&producer));
-            let queue = |message: &&Message| producer.send_result(record(message, sending)).ok();
-            let deliveries: Vec<_> = messages.iter().map_while(queue).collect();
-            (InFlight(self, Some(producer)), deliveries)
-        };
-        let count = deliveries.len();
-        for (stored, delivery) in deliveries.into_iter().enumerate() {
-            match timeout_at(deadline, delivery).await {
-                Ok(Ok(Ok(_))) => {}
-                Err(_) if stored == 0 => return Err(silence(sending.timeout)),
-                Ok(_) | Err(_) => return Ok(stored),
+            }
+            if !is_whole {
+                break;
             }
         }
         in_flight.1.take_if(|producer| producer.client().fatal_error().is_none());
-        Ok(count)
+        Ok(stored)
+    }
+
+    fn producer(&self, config: &ClientConfig, sending: &Sending) -> Result<Shared, Failure> {
+        let mut current = self.current.lock();
+        if let Some(producer) = &*current {
+            return Ok(producer.clone());
+        }
+        let producer = config::series_producer(config, sending.timeout).create().unavailable()?;
+        Ok(current.insert(Arc::new(Detached::new(producer))).clone())
+    }
+
+    /// Queues the messages up to the first that the client refuses, or none if the producer has been retired.
+    fn queue(&self, producer: &Shared, sending: &Sending, messages: &[&Message]) -> Vec<DeliveryFuture> {
+        let current = self.current.lock();
+        if !current.as_ref().is_some_and(|current| Arc::ptr_eq(current, producer)) {
+            return Vec::new();
+        }
+        messages.iter().map_while(|message| producer.send_result(record(message, sending)).ok()).collect()
     }
 }

@@ -64,18 +64,15 @@ impl Admin {
     /// Gives `None` while the message is not routed to the subscriber, but may yet be.
     async fn look_for(&self, id: Uuid, subscriber: &str) -> Result<Option<Delivery>> {
         let mut conn = self.db.connect().await?;
+        let select = "SELECT @columns FROM @messages t @index(id) WHERE 1 = 1";
+        let query = Filter::all().id(id).on_messages().query("find a message", select, "");
+        let found = messages::fetch(&mut conn, query, Bodies::None).await?;
+        // Read after the message, so that it has every subscription that the message was routed under.
         let subscribers = roster::read(&mut conn).await?.roster.topology.subscribers;
         let Some(known) = subscribers.get(subscriber) else {
             let names = Vec::from_iter(subscribers.keys());
             return Err(Error::NotFound(format!("there is no subscriber {subscriber:?}; this outbox has {names:?}")));
         };
-        let select = "SELECT @columns FROM @messages t @index(id) WHERE 1 = 1";
-        let found = messages::fetch(
-            &mut conn,
-            Filter::all().id(id).on_messages().query("find a message", select, ""),
-            Bodies::None,
-        )
-        .await?;
         let is_publisher = known.served().any(|binding| binding.takes.is_topic());
         let may_come = |stored: &Stored| {
             matches!(stored.location, Location::Waiting(_)) && (is_publisher || !stored.is_for_publishers())

@@ -6,7 +6,7 @@ use outbox_tests::{
     Proxy,
     brokers::{Broker, Site},
 };
-use rdkafka::types::RDKafkaRespErr;
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
 use super::{brokers, consume, stored};
 use crate::prelude::*;
@@ -89,14 +89,21 @@ fn kafka_stores_nothing_of_a_batch_after_a_record_that_it_refuses() {
     outbox_tests::run(Kind::Sqlite, async |db| {
         let site = Site::shared("kafka").await;
         let _relay = consume(&site, &db).await;
-        // Each record is a request of its own, so that those after the refused one could succeed.
+        // Each record is a request of its own.
         let (kafka, messages) =
             (Broker::new(&format!("{}&batch.num.messages=1", site.url)), of_one_key(&site.topic, 6));
-        let messages = Vec::from_iter(&messages);
-        assert_eq!(kafka.publish_batch(&messages[..2]).await.unwrap(), 2);
-        let refusal = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE];
-        site.cluster.as_ref().unwrap().request_errors(rdkafka::types::RDKafkaApiKey::Produce, &refusal);
-        assert_eq!(kafka.publish_batch(&messages[2..]).await.unwrap(), 4);
+        let (messages, cluster) = (Vec::from_iter(&messages), site.cluster.as_ref().unwrap());
+        assert_eq!(kafka.publish_batch(&messages[..3]).await.unwrap(), 3);
+        // The mock checks no sequence numbers, so the third answer, which a real broker would give, is scripted too.
+        let answers = [
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR,
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE,
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER,
+        ];
+        cluster.request_errors(RDKafkaApiKey::Produce, &answers);
+        assert_eq!(kafka.publish_batch(&messages[3..]).await.unwrap(), 1);
+        cluster.clear_request_errors(RDKafkaApiKey::Produce);
+        assert_eq!(kafka.publish_batch(&messages[4..]).await.unwrap(), 2);
         until_waiting(&db, 6).await;
         assert!(stored(&db).await.iter().map(Message::id).eq(messages.iter().map(|message| message.id())));
     });
