@@ -102,10 +102,14 @@ fn kafka_stores_nothing_of_a_batch_after_a_record_that_it_refuses() {
         ];
         cluster.request_errors(RDKafkaApiKey::Produce, &answers);
         assert_eq!(kafka.publish_batch(&messages[3..]).await.unwrap(), 1);
-        cluster.clear_request_errors(RDKafkaApiKey::Produce);
-        assert_eq!(kafka.publish_batch(&messages[4..]).await.unwrap(), 2);
+        // The request behind the refused one may still be on its way, or may never be sent, so its answer stays in place.
+        let mut rest = &messages[4..];
+        while !rest.is_empty() {
+            rest = &rest[kafka.publish_batch(rest).await.unwrap()..];
+        }
         until_waiting(&db, 6).await;
-        assert!(stored(&db).await.iter().map(Message::id).eq(messages.iter().map(|message| message.id())));
+        let place = |stored: &Message| messages.iter().position(|message| message.id() == stored.id()).unwrap();
+        assert_eq!(Vec::from_iter(stored(&db).await.iter().map(place)), [0, 1, 2, 3, 4, 5]);
     });
 }
 
