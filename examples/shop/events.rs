@@ -36,7 +36,7 @@ impl From<OrderPaidV1> for OrderPaid {
     }
 }
 
-/// The time to pay has run out, whether or not the order was paid.
+/// The time to pay has run out. A payment at the last moment may have been too late to cancel it.
 #[derive(Debug, Serialize, Deserialize, JsonSchema, DomainEvent)]
 #[event(name = "shop.payment-due.v1")]
 pub struct PaymentDue {

@@ -55,6 +55,16 @@ async fn add(tx: &mut SqliteTransaction<'_>, ctx: &Context, change: Sales) -> Re
     Ok(())
 }
 
+/// A report that was added later. `config` starts it from history, so it counts the earlier payments too.
+#[handler(subscriber = "customers")]
+async fn total_by_customer(events: &[OrderPaid], tx: &mut SqliteTransaction<'_>) -> sqlx::Result<()> {
+    for event in events {
+        let add = sqlx::query("INSERT INTO customers VALUES (?1, ?2) ON CONFLICT DO UPDATE SET cents = cents + ?2");
+        add.bind(&event.email).bind(event.cents).execute(&mut **tx).await?;
+    }
+    Ok(())
+}
+
 /// It takes every event undecoded, and as many in one transaction as are due.
 #[handler(subscriber = "audit", events = "*")]
 async fn audit(messages: &[Message], tx: &mut SqliteTransaction<'_>) -> sqlx::Result<()> {

@@ -9,7 +9,7 @@ mod web;
 
 use std::time::Duration;
 
-use outbox::runtime::Config;
+use outbox::runtime::{Config, Start};
 use outbox_sqlx::Outbox;
 use sqlx::{Sqlite, SqlitePool, sqlite::SqliteConnectOptions};
 
@@ -24,7 +24,10 @@ async fn open(pool: SqlitePool) -> anyhow::Result<Outbox<Sqlite>> {
 
 /// The tests use it too.
 fn config(mailer: Mailer) -> Config {
-    Config::default().state(mailer).subscriber("email", |s| s.rate_limit(5, Duration::from_secs(1)))
+    Config::default()
+        .state(mailer)
+        .subscriber("email", |s| s.rate_limit(5, Duration::from_secs(1)))
+        .subscriber("customers", |s| s.start_from(Start::Retained))
 }
 
 #[tokio::main]

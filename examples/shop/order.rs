@@ -9,6 +9,11 @@ use crate::events::{OrderExpired, OrderPaid, OrderPlaced, PaymentDue};
 
 pub const TIME_TO_PAY: Duration = Duration::from_secs(15 * 60);
 
+/// Paying cancels it.
+pub fn payment_timer(order: Uuid) -> String {
+    format!("payment:{order}")
+}
+
 pub struct Order {
     pub id: Uuid,
     tenant: String,
@@ -29,7 +34,7 @@ impl Order {
     pub fn place(tenant: String, email: String, cents: u32) -> Self {
         let (id, mut events) = (Uuid::now_v7(), Events::new());
         events.push(OrderPlaced { order_id: id });
-        events.push(Envelope::new(PaymentDue { order_id: id }).delay(TIME_TO_PAY));
+        events.push(Envelope::new(PaymentDue { order_id: id }).delay(TIME_TO_PAY).timer(payment_timer(id)));
         Self { id, tenant, email, cents: cents.into(), state: State::Open, events }
     }
 

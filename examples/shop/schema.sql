@@ -19,3 +19,8 @@ CREATE TABLE IF NOT EXISTS audit_log (
     key   TEXT,
     body  BLOB NOT NULL
 );
+
+CREATE TABLE IF NOT EXISTS customers (
+    email TEXT PRIMARY KEY,
+    cents INTEGER NOT NULL
+);

@@ -55,6 +55,23 @@ async fn a_payment_of_version_1_is_still_counted() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_report_by_customer_counts_payments_from_before_it_was_deployed() -> Result<()> {
+    let (outbox, before) = shop(&Mailer::default()).await?;
+    place(&outbox, true).await?;
+    before.expect_delivered().await;
+    before.stop().await?;
+    // As if it had never been there.
+    outbox.retire("customers").await?;
+    sqlx::raw_sql("DELETE FROM customers; DELETE FROM outbox_marks").execute(outbox.pool()).await?;
+
+    let after = Harness::start(outbox.clone(), crate::config(Mailer::default())).await?;
+    place(&outbox, true).await?;
+    after.expect_delivered().await;
+    assert_eq!(sqlx::query_scalar::<_, i64>("SELECT cents FROM customers").fetch_one(outbox.pool()).await?, 5000);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_bad_address_is_not_retried() {
     let event = OrderPaid { order_id: Uuid::nil(), email: "nobody".into(), cents: 1 };
     let ctx = outbox::testing::context(Envelope::new(&event).header("tenant", "acme"));
@@ -81,7 +98,12 @@ async fn an_order_is_placed_and_paid_over_http() -> Result<()> {
         assert_eq!(post(&format!("/orders/{id}/pay"), tenant).send().await?.status(), status);
     }
     let history = outbox.history(&id.to_string(), 10).await?;
-    assert_eq!(history.iter().filter(|report| report.message.headers().get("tenant") == Some("acme")).count(), 3);
+    let of_acme = history.iter().filter(|report| report.message.headers().get("tenant") == Some("acme"));
+    // The timer is gone.
+    assert_eq!(
+        Vec::from_iter(of_acme.map(|report| report.message.name())),
+        ["shop.order-placed.v1", "shop.order-paid.v2"]
+    );
     for page in ["ready", "outbox", "sales"] {
         assert_eq!(client.get(format!("{url}/{page}")).header("x-tenant", "acme").send().await?.status(), 200);
     }

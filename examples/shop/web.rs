@@ -8,7 +8,10 @@ use outbox::{Uuid, runtime::Monitor};
 use outbox_sqlx::Outbox;
 use sqlx::Sqlite;
 
-use crate::{handlers::Sales, order::Order};
+use crate::{
+    handlers::Sales,
+    order::{Order, payment_timer},
+};
 
 type Answer<T> = Result<T, StatusCode>;
 
@@ -65,6 +68,7 @@ async fn pay(Tenant { name, outbox }: Tenant, Path(id): Path<Uuid>) -> Answer<St
     if !order.pay() {
         return Err(StatusCode::CONFLICT);
     }
+    outbox.cancel(&mut tx, payment_timer(id)).await.map_err(failed)?;
     order.save(&mut tx).await.map_err(failed)?;
     outbox.commit(tx, &mut order.events).await.map_err(failed)?;
     Ok(StatusCode::NO_CONTENT)

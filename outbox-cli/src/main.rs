@@ -12,7 +12,10 @@ mod urls;
 use std::{io::ErrorKind, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
-use commands::{dashboard, dead_letters, lanes, prune, relay, retention, show, status, subscribers, waiting};
+use commands::{
+    dashboard, dead_letters, delayed, erase, lanes, prune, redeliver, relay, retention, show, status, subscribers,
+    waiting,
+};
 use output::Output;
 
 /// Operates a transactional outbox on PostgreSQL, MySQL, MariaDB or SQLite.
@@ -48,6 +51,14 @@ enum Command {
     DeadLetters(dead_letters::DeadLetters),
     /// List or discard the messages that nobody takes
     Waiting(waiting::Waiting),
+    /// List or cancel the messages that are not due yet
+    Delayed(delayed::Delayed),
+    /// Deliver stored messages again to one subscriber
+    ///
+    /// A transactional handler does not get what it has applied, unless --handler names it.
+    Redeliver(redeliver::Redeliver),
+    /// Remove delivered and discarded messages for good; exits with 3 if matching ones are still owed
+    Erase(erase::Erase),
     /// List, pause, resume or retire subscribers
     Subscribers(subscribers::Subscribers),
     /// Remove delivered messages now; relays do this by themselves
@@ -101,6 +112,9 @@ async fn run(Cli { command, database, output }: Cli) -> anyhow::Result<ExitCode>
         Command::Show(command) => command.run(&database.admin().await?, output).await,
         Command::DeadLetters(command) => command.run(&database.admin().await?, output).await,
         Command::Waiting(command) => command.run(&database.admin().await?, output).await,
+        Command::Delayed(command) => command.run(&database.admin().await?, output).await,
+        Command::Redeliver(command) => command.run(&database.admin().await?, output).await,
+        Command::Erase(command) => return command.run(&database.admin().await?, output).await,
         Command::Subscribers(command) => command.run(&database.admin().await?, output).await,
         Command::Prune(command) => command.run(&database.admin().await?, output).await,
         Command::Retention(command) => command.run(&database.admin().await?, output).await,

@@ -62,13 +62,17 @@ impl Output {
         noun: &str,
         work: impl Future<Output = Result<u64, outbox::Error>>,
     ) -> Result<()> {
-        let spinner = ProgressBar::new_spinner().with_message("working");
-        spinner.enable_steady_tick(Duration::from_millis(100));
-        let outcome = work.await;
-        spinner.finish_and_clear();
-        let count = outcome?;
+        let count = while_spinning(work).await?;
         self.either(&serde_json::json!({ past.to_lowercase(): count }), || format!("{past} {}.", counted(count, noun)))
     }
+}
+
+pub async fn while_spinning<T>(work: impl Future<Output = T>) -> T {
+    let spinner = ProgressBar::new_spinner().with_message("working");
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    let outcome = work.await;
+    spinner.finish_and_clear();
+    outcome
 }
 
 pub fn print(text: impl Display) -> Result<()> {

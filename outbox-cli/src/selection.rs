@@ -1,15 +1,17 @@
 //! The options that say which messages, lanes or dead letters are meant.
 
+use anyhow::{Result, ensure};
 use outbox::Uuid;
-use outbox_sqlx::admin::Filter;
+use outbox_sqlx::admin::{Admin, Filter};
 
 use crate::{
-    input::{count, id},
+    commands::subscriber,
+    input::{self, Header, Time, count, id},
     output::{Output, note},
 };
 
 /// Every condition that is given must hold.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Selection {
     /// Only the message with this id
     #[arg(value_parser = id)]
@@ -26,17 +28,42 @@ pub struct Selection {
     /// Only messages of this name
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
-    /// Only where this handler failed: NAME or SUBSCRIBER/NAME
+    /// Only this handler's: NAME or SUBSCRIBER/NAME
     #[arg(long)]
     handler: Option<String>,
     /// Only where the error contains this text
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     error: Option<String>,
+    /// Only messages with this header; may be repeated
+    #[arg(long, value_parser = input::header, value_name = "NAME=VALUE")]
+    header: Vec<Header>,
+    /// Only from this long ago, or this time, on: 2h, or 2030-01-31T12:00:00Z
+    #[arg(long, value_parser = input::time, value_name = "WHEN")]
+    since: Option<Time>,
+    /// Only the delayed message with this timer
+    #[arg(long, value_name = "NAME")]
+    timer: Option<String>,
 }
 
 impl Selection {
-    pub fn filter(self) -> Filter {
+    pub async fn filter(self, admin: &Admin) -> Result<Filter> {
         let mut filter = Filter::all();
+        for Header { name, value } in self.header {
+            ensure!(
+                filter.headers.get(&name).is_none_or(|first| first == value),
+                "no message has two values of the header {name:?}"
+            );
+            filter = filter.header(name, value);
+        }
+        filter.timer = self.timer;
+        filter.since = match self.since {
+            None => None,
+            Some(Time::At(time)) => Some(time),
+            Some(Time::Ago(length)) => {
+                let now = admin.as_of_now(Filter::all()).await?.until;
+                Some(now.and_then(|now| now.checked_sub(length)).unwrap_or(std::time::UNIX_EPOCH))
+            }
+        };
         (filter.id, filter.subscriber, filter.key) = (self.id.or(self.id_option), self.subscriber, self.key);
         (filter.event, filter.handler, filter.error) = (self.event, self.handler, self.error);
         // As the lists print it. Beside another `--subscriber` it is left whole, and matches nothing.
@@ -45,7 +72,11 @@ impl Selection {
         {
             filter.handler = Some(handler.into());
         }
-        filter
+        // A mistyped subscriber must not read as "nothing is wrong".
+        if let Some(name) = &mut filter.subscriber {
+            *name = subscriber(admin, name).await?.name;
+        }
+        Ok(filter)
     }
 }
 
@@ -60,12 +91,13 @@ pub struct Targets {
 }
 
 impl Targets {
-    pub fn filter(self) -> anyhow::Result<Filter> {
-        let filter = self.selection.filter();
-        anyhow::ensure!(
-            self.all || filter != Filter::all(),
-            "say which: give an id, a filter such as --subscriber, or --all"
-        );
+    pub fn is_all(&self) -> bool {
+        self.all
+    }
+
+    pub async fn filter(self, admin: &Admin) -> Result<Filter> {
+        let filter = self.selection.filter(admin).await?;
+        ensure!(self.all || filter != Filter::all(), "say which: give an id, a filter such as --key, or --all");
         Ok(filter)
     }
 }

@@ -5,14 +5,17 @@ use std::{
     time::Instant,
 };
 
-use outbox::store::{Draft, Flags, fitting, micros};
+use outbox::store::{DbTime, Delay, Draft, Flags, StoredNumber, fitting, micros};
 use uuid::Uuid;
 
 use crate::{
     attention::Notice,
     options::{Notifier, Options},
     sql::{Batch, Column, Db, Executor, Planning, Query, Result},
-    tables::inbox,
+    tables::{
+        inbox,
+        timers::{self, Scheduled},
+    },
 };
 
 /// A statement stays within the databases' limits on parameters and packets.
@@ -24,7 +27,8 @@ pub async fn insert(executor: &mut Executor<'_>, options: &Options, mut drafts: 
     let keys = Vec::from_iter(drafts.iter().filter_map(|draft| Some(draft.dedup?.hash)));
     let new = inbox::remember(executor, keys.into_iter(), options.inbox_retention).await?;
     leave_out_repeats(&mut drafts, &new);
-    if let Err(error) = write(executor, &options.notifier, &drafts).await {
+    leave_out_replaced(&mut drafts);
+    if let Err(error) = write_with_timers(executor, &options.notifier, &drafts).await {
         // Where an error leaves the transaction usable, another try in it must not be taken for a repeat.
         let _ = inbox::forget(executor, &new).await;
         return Err(error);
@@ -43,7 +47,34 @@ fn leave_out_repeats(drafts: &mut Vec<Draft>, new: &HashSet<inbox::Hash>) {
     });
 }
 
-async fn write(executor: &mut Executor<'_>, notifier: &Notifier, mut drafts: &[Draft]) -> Result<()> {
+/// A timer replaces an earlier one of its name in the same call too.
+fn leave_out_replaced(drafts: &mut Vec<Draft>) {
+    let last: HashMap<_, _> =
+        drafts.iter().filter_map(|draft| Some((draft.timer.as_ref()?.hash(), draft.id))).collect();
+    let is_replaced =
+        |draft: &Draft| draft.timer.as_ref().is_some_and(|name| last.get(&name.hash()) != Some(&draft.id));
+    drafts.retain(|draft| !(is_replaced(draft) && draft.is_delayed()));
+}
+
+async fn write_with_timers(executor: &mut Executor<'_>, notifier: &Notifier, drafts: &[Draft]) -> Result<()> {
+    let named = || drafts.iter().filter_map(|draft| Some((draft.timer.as_ref()?, draft.id)));
+    if named().next().is_none() {
+        return write(executor, notifier, drafts).await.map(drop);
+    }
+    let replaced = timers::lock(executor, &Vec::from_iter(named().map(|(name, _)| name))).await?;
+    let written = write(executor, notifier, drafts).await?;
+    executor.execute(timers::take_back(&replaced)).await?;
+    let places = named().map(|(name, id)| (name, written.get(&id).copied().unwrap_or_default()));
+    executor.execute(timers::write(places)).await.map(drop)
+}
+
+/// Gives at least the rows of those that have a timer and a delay.
+async fn write(
+    executor: &mut Executor<'_>,
+    notifier: &Notifier,
+    mut drafts: &[Draft],
+) -> Result<HashMap<Uuid, Scheduled>> {
+    let mut written = HashMap::new();
     let db = executor.db;
     let most_rows = if db.can().chains_writes { usize::MAX } else { MOST_ROWS };
     while !drafts.is_empty() {
@@ -53,11 +84,42 @@ async fn write(executor: &mut Executor<'_>, notifier: &Notifier, mut drafts: &[D
         let notice =
             notifier.notice_of_enqueue(Instant::now()).map(|notice| if needs_poll { Notice::Several } else { notice });
         let notification = notice.and_then(|notice| db.dialect.notification(notice.text()));
-        executor.execute(statement(db, rows(chunk), notification.as_deref())).await?;
+        let has_timers = chunk.iter().any(|draft| draft.timer.is_some());
+        let returning = [(has_timers && db.can().has_returning).then_some("@columns"), notification.as_deref()];
+        let insert = statement(db, rows(chunk), &Vec::from_iter(returning.into_iter().flatten()));
+        if has_timers {
+            written.extend(insert_and_locate(executor, insert).await?.into_iter().map(|row| (row.message, row)));
+        } else {
+            executor.execute(insert).await?;
+        }
         notifier.tell_local(|attention| attention.enqueued(notification.is_some()));
         drafts = rest;
     }
-    Ok(())
+    Ok(written)
+}
+
+async fn insert_and_locate(executor: &mut Executor<'_>, insert: Query) -> Result<Vec<Scheduled>> {
+    if executor.db.can().has_returning {
+        return executor.write_and_fetch(Vec::new(), insert).await;
+    }
+    // MySQL remembers the first number that the insert drew.
+    let sql = "SELECT @columns FROM @outbox @index(PRIMARY) WHERE seq >= last_insert_id() AND deliver_at IS NOT NULL";
+    executor.write_and_fetch(vec![insert], Query::new("find the rows just enqueued", sql)).await
+}
+
+/// A length in microseconds, or minus a time.
+fn encode(delay: Delay) -> i64 {
+    match delay {
+        Delay::For(length) => micros(length).max(1),
+        Delay::Until(time) => -DbTime::from(time).encode(),
+    }
+}
+
+/// The SQL for `deliver_at`, from an [encoded](encode) delay. It is null for a time that has passed.
+fn deliver_at(delay: &str) -> String {
+    format!(
+        "@later(@present_time, (CASE WHEN {delay} > 0 THEN {delay} WHEN 0 - {delay} > @now THEN 0 - {delay} - @now END))"
+    )
 }
 
 fn flags(draft: &Draft) -> Flags {
@@ -89,27 +151,27 @@ fn rows(drafts: &[Draft]) -> Batch {
             .bytes("payload_bytes", raw().map(|draft| draft.map(|draft| draft.payload.clone())))
             .text("content_type", raw().map(|draft| draft.map(|draft| draft.content_type.to_string())))
             .text("source", drafts.iter().map(|draft| draft.source.clone()))
-            .int("deliver_at", drafts.iter().map(|draft| draft.delay.map(micros)));
+            .int("deliver_at", drafts.iter().map(|draft| draft.delay.map(encode)));
     }
     batch
 }
 
-fn statement(db: &Db, batch: Batch, notification: Option<&str>) -> Query {
+fn statement(db: &Db, batch: Batch, returning: &[&str]) -> Query {
     let (names, count) = (batch.names(), batch.rows);
     let row = |value: &mut dyn FnMut(&str) -> String| {
         let convert = |&name: &&str| match name {
             "id" => format!("@uuid({})", value(name)),
             "headers" | "payload" => format!("@json({})", value(name)),
-            "deliver_at" => format!("@later(@present_time, {})", value(name)),
+            "deliver_at" => deliver_at(&value(name)),
             _ => value(name),
         };
         names.iter().map(convert).collect::<Vec<_>>().join(", ")
     };
     let into = format!("INSERT INTO @outbox ({})", names.join(", "));
-    let notify = notification.map(|call| format!(" RETURNING {call}")).unwrap_or_default();
+    let returning = if returning.is_empty() { String::new() } else { format!(" RETURNING {}", returning.join(", ")) };
     if count > 1 && db.can().chains_writes {
         let row = row(&mut |name| format!("b.{name}"));
-        return Query::new("enqueue", format!("{into} SELECT {row} FROM @batch{notify}"))
+        return Query::new("enqueue", format!("{into} SELECT {row} FROM @batch{returning}"))
             .batch(batch)
             .planning(Planning::Kept);
     }
@@ -118,7 +180,7 @@ fn statement(db: &Db, batch: Batch, notification: Option<&str>) -> Query {
         let mut numbers = (first..).step_by(count);
         row(&mut |_| format!("${}", numbers.next().unwrap_or_default()))
     });
-    let sql = format!("{into} VALUES ({}){notify}", rows.collect::<Vec<_>>().join("), ("));
+    let sql = format!("{into} VALUES ({}){returning}", rows.collect::<Vec<_>>().join("), ("));
     let column_values = |(name, column): (&str, Column)| match name {
         "id" => column.into_values(),
         _ => column.into_values().into_iter().map(|value| db.dialect.for_any_connection(value)).collect(),

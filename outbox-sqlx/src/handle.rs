@@ -4,7 +4,7 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 
 use outbox::{
     Emit, Error, Events, Headers, Incoming, Receipt,
-    store::{FastPaths, Session, Store, Timing},
+    store::{FastPaths, Session, Store, TimerName, Timing},
 };
 use sqlx::{Pool, Transaction};
 use uuid::Uuid;
@@ -16,6 +16,7 @@ use crate::{
     options::Options,
     receive, relay,
     sql::{Backend, Db, Result},
+    tables::timers,
 };
 
 /// An outbox in the application's database. Cheap to clone; make one, and share it.
@@ -106,7 +107,8 @@ impl<DB: Backend> Outbox<DB> {
     }
 
     /// Writes one event or many into the caller's transaction, in one round trip, and gives their ids. Those that
-    /// [`dedup`](outbox::Envelope::dedup) leaves out have none, and looking that up takes two more round trips.
+    /// [`dedup`](outbox::Envelope::dedup) leaves out have none, and looking that up takes two more round trips. Timers take
+    /// up to five more.
     ///
     /// They are delivered if and only if the transaction commits. What could not be stored or read back is refused with
     /// [`Error::InvalidMessage`] before anything is written: a payload over [`max_payload`](Self::max_payload), a key
@@ -119,6 +121,28 @@ impl<DB: Backend> Outbox<DB> {
         let mut drafts = Events::from_iter([events]).into_drafts(&self.headers, options.max_payload)?;
         outbox::store::inherit_from_handler(&mut drafts)?;
         enqueue::insert(&mut db.on(DB::raw(tx)), options, drafts).await.map_err(|error| migrate::explain(db, error))
+    }
+
+    /// Cancels a [timer](outbox::Envelope::timer), as part of the caller's transaction. If it answers true and that commits,
+    /// the timer's event is never delivered. It answers false if there is no such timer, or if it has fallen due.
+    ///
+    /// ```
+    /// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
+    /// # #[event(name = "billing.remind.v1")]
+    /// # struct Remind;
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+    /// # let outbox = outbox_sqlx::Outbox::new(pool.clone());
+    /// # outbox.migrate().await?;
+    /// # let (mut tx, day) = (pool.begin().await?, std::time::Duration::from_secs(86_400));
+    /// outbox.enqueue(&mut tx, outbox::Envelope::new(Remind).delay(day).timer("dunning:7")).await?;
+    /// assert!(outbox.cancel(&mut tx, "dunning:7").await?);
+    /// assert!(!outbox.cancel(&mut tx, "dunning:7").await?);
+    /// # Ok(()) }
+    /// ```
+    pub async fn cancel(&self, tx: &mut Transaction<'_, DB>, timer: impl AsRef<str>) -> Result<bool> {
+        let (db, name) = (&self.admin.db, TimerName::new(timer.as_ref()).map_err(Error::Invalid)?);
+        timers::cancel(&mut db.on(DB::raw(tx)), &name).await.map_err(|error| migrate::explain(db, error))
     }
 
     /// Enqueues an aggregate's events and commits. The buffer is emptied only once the commit has succeeded.

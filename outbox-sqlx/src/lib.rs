@@ -9,6 +9,7 @@ pub mod admin;
 mod attention;
 mod enqueue;
 mod handle;
+mod history;
 mod migrate;
 mod options;
 mod receive;

@@ -54,14 +54,14 @@ async fn stored_version(conn: &mut Conn) -> Result<usize> {
 async fn whole_version(conn: &mut Conn) -> Result<usize> {
     let read = async {
         let version = stored_version(conn).await?;
-        touch_every_table(conn).await.map(|()| version)
+        touch_every_table(conn, version.max(1)).await.map(|()| version)
     };
     read.await.or_else(|error| if is_missing_table(&error) { Ok(0) } else { Err(error) })
 }
 
 /// Fails on a table that is missing, that this role may not read, or that has row-level security.
-async fn touch_every_table(conn: &mut Conn) -> Result<()> {
-    let selects = Names::TABLES.map(|table| format!("SELECT 1 FROM @{table} WHERE 1 = 0"));
+async fn touch_every_table(conn: &mut Conn, version: usize) -> Result<()> {
+    let selects = Vec::from_iter(Names::tables(version).map(|table| format!("SELECT 1 FROM @{table} WHERE 1 = 0")));
     let query = Query::new("touch every table", format!("@unfiltered {}", selects.join(" UNION ALL ")));
     conn.execute(query.planning(Planning::Inline)).await.map(drop)
 }

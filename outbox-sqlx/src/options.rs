@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::{
     attention::{Attention, Notice},
-    sql::{Db, Query},
+    sql::{Conn, Db, Query, Result},
 };
 
 /// Transactions that notify commit one at a time, so few may. A relay that was notified polls again within this time.
@@ -32,6 +32,16 @@ impl Default for Options {
             notifier: Arc::default(),
             fast_paths: Arc::default(),
         }
+    }
+}
+
+impl Options {
+    /// Commits a change that gives relays work, and wakes them.
+    pub async fn commit_and_wake(&self, mut conn: Conn) -> Result<()> {
+        conn.execute_all(Vec::from_iter(notify(&conn.db, Notice::Lanes))).await?;
+        conn.commit().await?;
+        self.notifier.wake_local(Notice::Lanes);
+        Ok(())
     }
 }
 

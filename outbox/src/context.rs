@@ -26,6 +26,7 @@ use crate::{Headers, Message};
 pub struct Context {
     pub(crate) message: Arc<Message>,
     pub(crate) attempt: u32,
+    pub(crate) is_redelivery: bool,
     pub(crate) handler: Arc<HandlerContext>,
 }
 
@@ -66,6 +67,12 @@ impl Context {
     /// Which attempt this is, from 1. Failures that cost no attempt, and crashes, do not count.
     pub fn attempt(&self) -> u32 {
         self.attempt
+    }
+
+    /// Whether the handler has had the message before, and gets it because of `Outbox::redeliver`. The events that it returns
+    /// are then dropped. A retry, or a repeat after a crash, is not a redelivery.
+    pub fn is_redelivery(&self) -> bool {
+        self.is_redelivery
     }
 
     /// The name of the handler's subscriber.

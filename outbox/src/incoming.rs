@@ -117,6 +117,7 @@ impl Incoming {
             payload: self.payload.clone(),
             content_type: Cow::Owned(self.content_type.clone()),
             delay: None,
+            timer: None,
             optional: false,
             source: Some(clipped(&self.source)),
             dedup: None,

@@ -1,6 +1,6 @@
 //! How an outbox is doing, as `Outbox::status` and the `outbox` command report it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -39,6 +39,13 @@ pub struct SubscriberStatus {
     pub paused: bool,
     /// The last error, while a relay has paused it because its destination is down.
     pub unavailable: Option<String>,
+    /// With `fair_by`, the values that relays have paused, each with its last error. A relay names up to 20.
+    pub paused_values: BTreeMap<String, String>,
+    /// Whether stored messages are being collected for it, for a redelivery or a start from history.
+    pub reading_history: bool,
+    /// Lanes with older messages that are set aside for a handler: by its absence, a redelivery or a start from history. Those
+    /// that are retrying or held are counted there instead.
+    pub catching_up: u64,
     /// Messages that it still owes, replays included.
     pub pending: u64,
     /// How long the oldest of those has been due.
@@ -60,10 +67,22 @@ impl Status {
         self.subscribers.iter().find(|subscriber| subscriber.name == name)
     }
 
-    /// What the counts do not show, as sentences for an operator: outages, absent handlers and relays' problems.
+    /// What the counts do not show, as sentences for an operator: outages, history, absent handlers and relays' problems.
     pub fn notices(&self) -> Vec<String> {
         let mut notices = Vec::new();
-        for SubscriberStatus { name, unavailable, absent, .. } in &self.subscribers {
+        for SubscriberStatus { name, unavailable, absent, paused_values, reading_history, catching_up, .. } in
+            &self.subscribers
+        {
+            notices.extend(
+                paused_values.iter().map(|(value, cause)| format!("{name} is paused for \"{value}\": {cause}")),
+            );
+            notices.extend(
+                reading_history.then(|| format!("{name} is being given stored messages, for which their keys wait")),
+            );
+            notices.extend(
+                (*catching_up > 0)
+                    .then(|| format!("{name} has older messages to catch up on, in {catching_up} of its lanes")),
+            );
             notices.extend(
                 unavailable.iter().map(|cause| format!("{name} is paused, since its destination is down: {cause}")),
             );

@@ -24,6 +24,13 @@ SET @`outbox.wait_timeout` = CAST(coalesce(@`outbox.wait_timeout`, @@session.wai
     least(@`outbox.net_write_timeout`, 901), autocommit = 0; DO IF(is_used_lock(sha2(concat(database(), '.outbox:<id>:',
     0), 224)) IS NULL, get_lock(sha2(concat(database(), '.outbox:<id>:', 0), 224), 0), 0); START TRANSACTION;
 
+-- cancel delayed messages
+DELETE t
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (seq bigint PATH '$.c0', id varchar(128) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin
+    PATH '$.c1')) b STRAIGHT_JOIN `outbox` t FORCE INDEX (PRIMARY) ON t.seq = b.seq AND t.deliver_at > now(6) AND
+    lower(CASE WHEN length(t.id) = 36 THEN t.id ELSE insert(insert(insert(insert(lower(replace(t.id, '-', '')), 21, 0,
+    '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-') END) = b.id;
+
 -- check a handler's transaction
 SELECT (SELECT count(*)
     FROM `outbox_<id>`.`outbox_marks`
@@ -98,12 +105,14 @@ INSERT INTO `outbox_messages` (position, lane, flags, routed_at, id, event_type,
     `outbox` t FORCE INDEX (PRIMARY) ON t.seq = b.seq;
 
 -- count each subscriber's work
-SELECT t.subscriber AS c0, t.pending AS c1, t.retrying AS c2, t.held AS c3, t.dead AS c4, t.first_head AS c5
+SELECT t.subscriber AS c0, t.pending AS c1, t.retrying AS c2, t.held AS c3, t.catching_up AS c4, t.dead AS c5,
+    t.first_head AS c6
     FROM (SELECT subscriber, CAST(sum(pending) AS SIGNED) AS pending, CAST(sum(CASE WHEN state IN (1, 6) THEN 1 ELSE 0
-    END) AS SIGNED) AS retrying, CAST(sum(CASE WHEN state IN (2, 3) THEN 1 ELSE 0 END) AS SIGNED) AS held, 0 AS dead,
-    min(CASE WHEN pending > 0 THEN head END) AS first_head
+    END) AS SIGNED) AS retrying, CAST(sum(CASE WHEN state IN (2, 3) THEN 1 ELSE 0 END) AS SIGNED) AS held, CAST(sum(CASE
+    WHEN state = -1 THEN 1 ELSE 0 END) AS SIGNED) AS catching_up, 0 AS dead, min(CASE WHEN pending > 0 THEN head END) AS
+    first_head
     FROM `outbox_lanes` FORCE INDEX (due) GROUP BY subscriber
-    UNION ALL SELECT subscriber, CAST(sum(replaying) AS SIGNED), 0, 0, CAST(sum(1 - replaying) AS SIGNED), NULL
+    UNION ALL SELECT subscriber, CAST(sum(replaying) AS SIGNED), 0, 0, 0, CAST(sum(1 - replaying) AS SIGNED), NULL
     FROM `outbox_dead_letters` GROUP BY subscriber) t;
 
 -- count what is in no lane
@@ -165,6 +174,11 @@ DELETE t
     FROM JSON_TABLE(?, '$[*]' COLUMNS (position bigint PATH '$.c0', lane bigint PATH '$.c1')) b STRAIGHT_JOIN
     `outbox_messages` t FORCE INDEX (PRIMARY) ON t.position = b.position AND t.lane = b.lane;
 
+-- delete timers
+DELETE t
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (id varchar(128) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c0')) b
+    STRAIGHT_JOIN `outbox_timers` t FORCE INDEX (PRIMARY) ON t.id = b.id;
+
 -- delete waiting messages
 DELETE t
     FROM JSON_TABLE(?, '$[*]' COLUMNS (position bigint PATH '$.c0', lane bigint PATH '$.c1')) b STRAIGHT_JOIN
@@ -177,15 +191,32 @@ INSERT INTO `outbox` (id, event_type, aggregate_id, payload, topic, headers, fla
     (CAST(? AS CHAR(36) CHARACTER SET ascii), ?, ?, ?, ?, ?, ?), (CAST(? AS CHAR(36) CHARACTER SET ascii), ?, ?, ?, ?,
     ?, ?);
 
+-- erase messages
+DELETE t
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (position bigint PATH '$.c0', lane bigint PATH '$.c1')) b STRAIGHT_JOIN
+    `outbox_messages` t FORCE INDEX (PRIMARY) ON t.position = b.position AND t.lane = b.lane;
+
 -- extend lanes
-INSERT INTO `outbox_lanes` (lane, subscriber, head, tail, pending, due_at, token) SELECT b.lane, b.subscriber, b.head,
-    b.tail, b.pending, b.due_at, b.token
+INSERT INTO `outbox_lanes` (lane, subscriber, head, tail, pending, fair, due_at, token) SELECT b.lane, b.subscriber,
+    b.head, b.tail, b.pending, b.fair, b.due_at, b.token
     FROM JSON_TABLE(?, '$[*]' COLUMNS (lane bigint PATH '$.c0', subscriber varchar(128) CHARACTER SET utf8mb4 COLLATE
-    utf8mb4_bin PATH '$.c1', head bigint PATH '$.c2', tail bigint PATH '$.c3', pending bigint PATH '$.c4', due_at bigint
-    PATH '$.c5', token bigint PATH '$.c6')) b ON DUPLICATE KEY UPDATE head = CASE WHEN `outbox_lanes`.pending = 0 AND
-    `outbox_lanes`.token IS NULL THEN b.head ELSE `outbox_lanes`.head END, due_at = CASE WHEN `outbox_lanes`.pending = 0
-    AND `outbox_lanes`.due_at >= ? THEN ? ELSE `outbox_lanes`.due_at END, tail = b.tail, pending =
-    `outbox_lanes`.pending + b.pending;
+    utf8mb4_bin PATH '$.c1', head bigint PATH '$.c2', tail bigint PATH '$.c3', pending bigint PATH '$.c4', fair bigint
+    PATH '$.c5', due_at bigint PATH '$.c6', token bigint PATH '$.c7')) b ON DUPLICATE KEY UPDATE head = CASE WHEN
+    `outbox_lanes`.pending = 0 AND `outbox_lanes`.token IS NULL THEN b.head ELSE `outbox_lanes`.head END, fair = CASE
+    WHEN `outbox_lanes`.pending = 0 AND `outbox_lanes`.due_at >= ? THEN b.fair ELSE `outbox_lanes`.fair END, due_at =
+    CASE WHEN `outbox_lanes`.pending = 0 AND `outbox_lanes`.due_at >= ? THEN ? ELSE `outbox_lanes`.due_at END, tail =
+    b.tail, pending = `outbox_lanes`.pending + b.pending;
+
+-- find a position by time
+SELECT position AS c0, routed_at AS c1
+    FROM `outbox_messages`
+    WHERE position <> 0 AND position >= ?
+    ORDER BY position LIMIT 1;
+
+-- find a timer
+SELECT seq
+    FROM `outbox_timers`
+    WHERE id = ? AND due_at > timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6));
 
 -- find blocked keys
 SELECT b.lane AS c0, (SELECT flags
@@ -214,12 +245,24 @@ SELECT t.subscriber AS c0, t.token AS c1, t.due_at AS c2, t.pack AS c3
     utf8mb4_bin PATH '$.c1')) b STRAIGHT_JOIN `outbox_lanes` t FORCE INDEX (PRIMARY) ON t.lane = b.lane AND t.subscriber
     = b.subscriber;
 
+-- find lanes without a group
+SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
+    FROM `outbox_lanes` t FORCE INDEX (due)
+    WHERE subscriber = ? AND due_at > 0 AND fair = 0 LIMIT ?;
+
 -- find messages
 SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
     t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
     WHEN 1 = 0 THEN t.headers END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
     FROM JSON_TABLE(?, '$[*]' COLUMNS (lane bigint PATH '$.c0', position bigint PATH '$.c1')) b STRAIGHT_JOIN
     `outbox_messages` t FORCE INDEX (PRIMARY) ON t.lane = b.lane AND t.position = b.position;
+
+-- find messages' timers
+SELECT t.id AS c0, t.name AS c1, t.seq AS c2, t.message AS c3, t.due_at AS c4, timestampdiff(MICROSECOND, '1970-01-01',
+    utc_timestamp(6)) AS c5
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (due_at bigint PATH '$.c0', seq bigint PATH '$.c1')) b STRAIGHT_JOIN
+    `outbox_timers` t FORCE INDEX (due) ON t.due_at = b.due_at AND t.seq = b.seq;
 
 -- find routed messages by id
 SELECT t.id AS c0, t.event_type AS c1
@@ -233,14 +276,76 @@ SELECT t.id
     FROM JSON_TABLE(?, '$[*]' COLUMNS (id varchar(128) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c0')) b
     STRAIGHT_JOIN `outbox_inbox` t FORCE INDEX (PRIMARY) ON t.id = b.id AND t.token = ?;
 
--- find untaken messages
-SELECT t.position AS c0, t.lane AS c1
-    FROM `outbox_messages` t
-    WHERE t.position < 0 AND NOT ((t.flags & 4) <> 0) AND t.routed_at <= ? AND t.position < ?
-    ORDER BY t.position DESC LIMIT 1000;
+-- find the rows just enqueued
+SELECT seq AS c0, id AS c1, coalesce(CASE WHEN deliver_at >= '1971-01-01' THEN CAST(unix_timestamp(deliver_at) *
+    1000000 AS SIGNED) END, 0) AS c2
+    FROM `outbox` FORCE INDEX (PRIMARY)
+    WHERE seq >= last_insert_id() AND deliver_at IS NOT NULL;
+
+-- find timers that are over
+SELECT id
+    FROM `outbox_timers` FORCE INDEX (due)
+    WHERE due_at <= ?
+    ORDER BY due_at LIMIT ? FOR UPDATE SKIP LOCKED;
+
+-- find what can be erased
+SELECT t.lane AS c0, t.position AS c1, CASE WHEN t.position NOT BETWEEN (SELECT coalesce(min(head), 0)
+    FROM `outbox_lanes`
+    WHERE lane = -9223372036854775807) AND (SELECT coalesce(max(tail), 0)
+    FROM `outbox_lanes`
+    WHERE lane = -9223372036854775807) AND (SELECT 1
+    FROM `outbox_lanes` l
+    WHERE l.lane = t.lane AND t.position <= l.tail AND (t.position >= l.head OR instr(l.progress, '"set_aside') > 0)
+    LIMIT 1) IS NULL AND (SELECT 1
+    FROM `outbox_dead_letters` d
+    WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL AND (SELECT 1
+    FROM `outbox_lanes` l
+    WHERE l.lane = t.lane AND instr(l.trouble, concat('"position":', t.position, ',')) > 0 LIMIT 1) IS NULL THEN 1 ELSE
+    0 END AS c2
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (lane bigint PATH '$.c0', position bigint PATH '$.c1')) b STRAIGHT_JOIN
+    `outbox_messages` t FORCE INDEX (PRIMARY) ON t.lane = b.lane AND t.position = b.position;
+
+-- forget completions
+DELETE t
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (position bigint PATH '$.c0', handler mediumtext CHARACTER SET utf8mb4 COLLATE
+    utf8mb4_bin PATH '$.c1')) b STRAIGHT_JOIN `outbox_marks` t FORCE INDEX (PRIMARY) ON t.position = b.position AND
+    t.handler = b.handler;
 
 -- give a handler's settings back
 ;
+
+-- go through messages
+SELECT t.lane AS c0, t.flags AS c1, t.id AS c2, t.event_type AS c3, t.aggregate_id AS c4, t.topic AS c5, t.source AS
+    c6, t.content_type AS c7, t.position AS c8, t.created_at AS c9, t.ready_at AS c10, t.size AS c11, t.flags AS c12,
+    CASE WHEN 1 = 0 THEN t.headers END AS c13, CASE WHEN 1 = 0 THEN t.payload END AS c14
+    FROM `outbox_messages` t
+    WHERE t.position <> 0 AND t.routed_at <= ? AND t.position < ?
+    ORDER BY t.position DESC LIMIT 1000;
+
+-- go through unrouted messages
+SELECT t.seq AS c0, coalesce(CASE WHEN t.deliver_at >= '1971-01-01' THEN CAST(unix_timestamp(t.deliver_at) * 1000000 AS
+    SIGNED) END, 0) AS c1, CASE WHEN length(t.id) = 36 THEN t.id ELSE insert(insert(insert(insert(lower(replace(t.id,
+    '-', '')), 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-') END AS c2, t.event_type AS c3, CASE WHEN
+    octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN t.aggregate_id END AS c4, CASE WHEN
+    octet_length(trim(t.topic)) > 0 THEN substr(t.topic, 1, 2048) END AS c5, CASE WHEN octet_length(trim(t.source)) > 0
+    THEN substr(t.source, 1, 2048) END AS c6, CASE WHEN octet_length(trim(t.content_type)) > 0 THEN
+    substr(t.content_type, 1, 2048) END AS c7, 0 AS c8, coalesce(CASE WHEN t.created_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
+    utc_timestamp(6))) AS c9, greatest(coalesce(CASE WHEN t.deliver_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, CASE WHEN t.ready_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.ready_at) * 1000000 AS SIGNED) END, 0), coalesce(CASE WHEN t.created_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
+    utc_timestamp(6)))) AS c10, (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE
+    0 END) AS c11, 0 AS c12, CASE WHEN 1 = 0 THEN t.headers END AS c13, CASE WHEN 1 = 0 THEN CASE WHEN
+    length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c14
+    FROM `outbox` t FORCE INDEX (PRIMARY)
+    WHERE t.deliver_at > now(6) AND t.seq = 15 AND coalesce(CASE WHEN t.created_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
+    utc_timestamp(6))) <= ? AND t.seq > ?
+    ORDER BY t.seq LIMIT 1000;
 
 -- group dead letters
 SELECT d.subscriber AS c0, d.handler AS c1, d.event_type AS c2, d.error AS c3, count(*) AS c4, max(d.dead_at) AS c5
@@ -256,32 +361,77 @@ SELECT t.event_type AS c0, count(*) AS c1, count(CASE WHEN (t.flags & 4) <> 0 TH
 
 -- list dead letters
 SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
-    d.attempts AS c6, d.progress AS c7, d.replaying AS c8, t.id AS c9, t.aggregate_id AS c10, d.dead_at AS c11
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8, t.id AS c9, t.aggregate_id AS c10, d.dead_at AS c11, CASE
+    WHEN 1 = 0 THEN t.headers END AS c12
     FROM `outbox_dead_letters` d LEFT JOIN `outbox_messages` t ON t.lane = d.lane AND t.position = d.position
     WHERE d.position <> 0 AND d.replaying = 0
     ORDER BY d.position, d.subscriber LIMIT 9;
 
+-- list delayed messages
+SELECT t.seq AS c0, coalesce(CASE WHEN t.deliver_at >= '1971-01-01' THEN CAST(unix_timestamp(t.deliver_at) * 1000000 AS
+    SIGNED) END, 0) AS c1, CASE WHEN length(t.id) = 36 THEN t.id ELSE insert(insert(insert(insert(lower(replace(t.id,
+    '-', '')), 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-') END AS c2, t.event_type AS c3, CASE WHEN
+    octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN t.aggregate_id END AS c4, CASE WHEN
+    octet_length(trim(t.topic)) > 0 THEN substr(t.topic, 1, 2048) END AS c5, CASE WHEN octet_length(trim(t.source)) > 0
+    THEN substr(t.source, 1, 2048) END AS c6, CASE WHEN octet_length(trim(t.content_type)) > 0 THEN
+    substr(t.content_type, 1, 2048) END AS c7, 0 AS c8, coalesce(CASE WHEN t.created_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
+    utc_timestamp(6))) AS c9, greatest(coalesce(CASE WHEN t.deliver_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, CASE WHEN t.ready_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.ready_at) * 1000000 AS SIGNED) END, 0), coalesce(CASE WHEN t.created_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
+    CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
+    utc_timestamp(6)))) AS c10, (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE
+    0 END) AS c11, 0 AS c12, CASE WHEN (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload),
+    0) ELSE 0 END) <= 4096 THEN t.headers END AS c13, CASE WHEN (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN
+    coalesce(length(t.payload), 0) ELSE 0 END) <= 4096 THEN CASE WHEN length(t.payload_bytes) > 0 THEN t.payload_bytes
+    ELSE coalesce(t.payload, '') END END AS c14
+    FROM `outbox` t
+    WHERE t.seq > 0 AND t.deliver_at > now(6)
+    ORDER BY t.deliver_at, t.seq LIMIT 9 OFFSET 0;
+
 -- list stalled lanes
 SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
-    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
     FROM `outbox_lanes` t
-    WHERE t.state <> 0
+    WHERE t.state > 0
     ORDER BY t.head, t.subscriber LIMIT 9;
+
+-- lock delayed messages
+SELECT t.seq
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (seq bigint PATH '$.c0')) b STRAIGHT_JOIN `outbox` t FORCE INDEX (PRIMARY) ON
+    t.seq = b.seq FOR UPDATE /*!80001 OF t */ SKIP LOCKED;
 
 -- lock due lanes
 SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
-    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
     FROM `outbox_lanes` t FORCE INDEX (due)
     WHERE subscriber = ? AND due_at > 0 AND due_at BETWEEN ? AND ? + timestampdiff(MICROSECOND, '1970-01-01',
     utc_timestamp(6))
     ORDER BY due_at LIMIT ? FOR UPDATE SKIP LOCKED;
 
+-- lock groups' due lanes
+SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
+    FROM `outbox_lanes` t FORCE INDEX (fair)
+    WHERE subscriber = ? AND fair > 0 AND fair > ? AND fair <= ? AND due_at + 0 <= timestampdiff(MICROSECOND,
+    '1970-01-01', utc_timestamp(6))
+    ORDER BY fair, due_at LIMIT ? FOR UPDATE SKIP LOCKED;
+
 -- lock lanes
 SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
-    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
     FROM JSON_TABLE(?, '$[*]' COLUMNS (lane bigint PATH '$.c0', subscriber varchar(128) CHARACTER SET utf8mb4 COLLATE
     utf8mb4_bin PATH '$.c1')) b STRAIGHT_JOIN `outbox_lanes` t FORCE INDEX (PRIMARY) ON t.lane = b.lane AND t.subscriber
     = b.subscriber FOR UPDATE /*!80001 OF t */;
+
+-- lock timers
+INSERT INTO `outbox_timers` (id, name, due_at, seq, message) SELECT b.id, b.name, b.due_at, b.seq, b.message
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (id varchar(128) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c0', name
+    mediumtext CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c1', due_at bigint PATH '$.c2', seq bigint PATH '$.c3',
+    message mediumtext CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c4')) b ON DUPLICATE KEY UPDATE id =
+    `outbox_timers`.id;
 
 -- mark completions
 INSERT IGNORE INTO `outbox_<id>`.`outbox_marks` (position, handler) SELECT b.position, b.handler
@@ -333,6 +483,20 @@ SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d
     FROM `outbox_dead_letters` d
     WHERE lane = ? AND position >= ?;
 
+-- read dead letters by position
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
+    FROM `outbox_dead_letters` d
+    WHERE position <> 0 AND position BETWEEN 1 AND 6 AND subscriber = ?;
+
+-- read history
+SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
+    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
+    WHEN 1 = 0 THEN t.headers END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
+    FROM `outbox_messages` t
+    WHERE t.position <> 0 AND t.position >= ? AND t.position < ?
+    ORDER BY t.position LIMIT ?;
+
 -- read lanes' messages
 SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
     t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
@@ -368,6 +532,11 @@ SELECT t.position AS c0, t.handler AS c1
     FROM JSON_TABLE(?, '$[*]' COLUMNS (position bigint PATH '$.c0')) b STRAIGHT_JOIN `outbox_marks` t FORCE INDEX
     (PRIMARY) ON t.position = b.position;
 
+-- read marks by position
+SELECT t.position AS c0, t.handler AS c1
+    FROM `outbox_marks` t
+    WHERE position BETWEEN 1 AND 6;
+
 -- read new and scheduled messages
 SELECT *
     FROM (SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.deliver_at IS NULL THEN 0 WHEN t.deliver_at < '1971-01-01' THEN
@@ -388,8 +557,8 @@ SELECT *
     CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
     CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
     utc_timestamp(6)))) AS c12, (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE
-    0 END) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN t.headers END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
-    length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c16
+    0 END) AS c13, 0 AS c14, CASE WHEN 1 = 0 OR octet_length(t.headers) <= 262144 THEN t.headers END AS c15, CASE WHEN 1
+    = 0 THEN CASE WHEN length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c16
     FROM `outbox` t FORCE INDEX (due)
     WHERE t.deliver_at IS NULL AND t.seq > 0 AND t.seq > ?
     ORDER BY seq LIMIT ?) a
@@ -412,8 +581,8 @@ SELECT *
     CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
     CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
     utc_timestamp(6)))) AS c12, (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE
-    0 END) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN t.headers END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
-    length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c16
+    0 END) AS c13, 0 AS c14, CASE WHEN 1 = 0 OR octet_length(t.headers) <= 262144 THEN t.headers END AS c15, CASE WHEN 1
+    = 0 THEN CASE WHEN length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c16
     FROM `outbox` t FORCE INDEX (due)
     WHERE t.seq > 0 AND t.deliver_at < '1971-01-01'
     ORDER BY deliver_at, seq LIMIT ?) b
@@ -436,8 +605,8 @@ SELECT *
     CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
     CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
     utc_timestamp(6)))) AS c12, (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE
-    0 END) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN t.headers END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
-    length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c16
+    0 END) AS c13, 0 AS c14, CASE WHEN 1 = 0 OR octet_length(t.headers) <= 262144 THEN t.headers END AS c15, CASE WHEN 1
+    = 0 THEN CASE WHEN length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c16
     FROM `outbox` t FORCE INDEX (due)
     WHERE t.seq > 0 AND t.deliver_at >= '1971-01-01' AND t.deliver_at <= now(6)
     ORDER BY deliver_at, seq LIMIT ?) c;
@@ -461,8 +630,8 @@ SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.deliver_at IS NULL THEN 0 WHEN t.
     CAST(unix_timestamp(t.created_at) * 1000000 AS SIGNED) END, CASE WHEN t.deliver_at >= '1971-01-01' THEN
     CAST(unix_timestamp(t.deliver_at) * 1000000 AS SIGNED) END, timestampdiff(MICROSECOND, '1970-01-01',
     utc_timestamp(6)))) AS c12, (t.size + CASE WHEN length(t.payload_bytes) = 0 THEN coalesce(length(t.payload), 0) ELSE
-    0 END) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN t.headers END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
-    length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c16
+    0 END) AS c13, 0 AS c14, CASE WHEN 1 = 0 OR octet_length(t.headers) <= 262144 THEN t.headers END AS c15, CASE WHEN 1
+    = 0 THEN CASE WHEN length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, '') END END AS c16
     FROM `outbox` t FORCE INDEX (due)
     WHERE t.deliver_at IS NULL AND t.seq > 0 AND t.seq > ?
     ORDER BY seq LIMIT ?;
@@ -475,7 +644,7 @@ SELECT t.position AS c0, t.lane AS c1, t.size AS c2, CASE WHEN t.routed_at > ? T
     FROM `outbox_lanes`
     WHERE lane = -9223372036854775807) AND (SELECT 1
     FROM `outbox_lanes` l
-    WHERE l.lane = t.lane AND t.position <= l.tail AND (t.position >= l.head OR instr(l.progress, '"set_aside"') > 0)
+    WHERE l.lane = t.lane AND t.position <= l.tail AND (t.position >= l.head OR instr(l.progress, '"set_aside') > 0)
     LIMIT 1) IS NULL AND (SELECT 1
     FROM `outbox_dead_letters` d
     WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL THEN 1 ELSE 0 END AS c3
@@ -510,10 +679,16 @@ SELECT version AS c0, readable_by AS c1
 -- read the time
 SELECT timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6));
 
+-- read timers
+SELECT t.id AS c0, t.name AS c1, t.seq AS c2, t.message AS c3, t.due_at AS c4, timestampdiff(MICROSECOND, '1970-01-01',
+    utc_timestamp(6)) AS c5
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (id varchar(128) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c0')) b
+    STRAIGHT_JOIN `outbox_timers` t FORCE INDEX (PRIMARY) ON t.id = b.id FOR UPDATE /*!80001 OF t */;
+
 -- read waiting messages
 SELECT t.flags AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
     t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
-    WHEN 1 = 0 THEN t.headers END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
+    WHEN 1 = 0 OR octet_length(t.headers) <= 262144 THEN t.headers END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
     FROM `outbox_messages` t
     WHERE t.position < 0 AND t.position < ?
     ORDER BY t.position DESC LIMIT ?;
@@ -560,10 +735,10 @@ SELECT CASE WHEN length(t.id) = 36 THEN t.id ELSE insert(insert(insert(insert(lo
     '-', '')), 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-') END) = ?
     ORDER BY t.seq + 0 DESC LIMIT 1;
 
--- take the lock for pruning
-SELECT id
-    FROM `outbox_state`
-    WHERE id = 2 FOR UPDATE;
+-- take the history lock
+SELECT s.roster AS c0, s.next_position AS c1
+    FROM `outbox_state` s
+    WHERE s.id = 2 FOR UPDATE;
 
 -- take the route lock
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
@@ -602,7 +777,15 @@ SELECT 1
     WHERE 1 = 0
     UNION ALL SELECT 1
     FROM `outbox_schema`
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM `outbox_timers`
     WHERE 1 = 0;
+
+-- try the history lock
+SELECT s.roster AS c0, s.next_position AS c1
+    FROM `outbox_state` s
+    WHERE s.id = 2 FOR UPDATE SKIP LOCKED;
 
 -- try the route lock
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
@@ -623,6 +806,10 @@ SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s
 -- undo a handler's settings
 ;
 
+-- write a backfill's cursor
+UPDATE `outbox_state` SET roster = ?, next_position = ?
+    WHERE id = 2;
+
 -- write dead letters
 INSERT INTO `outbox_dead_letters` (lane, position, subscriber, dead_at, attempts, replaying, event_type, handler,
     error, progress) SELECT b.lane, b.position, b.subscriber, b.dead_at, b.attempts, b.replaying, b.event_type,
@@ -636,16 +823,16 @@ INSERT INTO `outbox_dead_letters` (lane, position, subscriber, dead_at, attempts
     b.handler, error = b.error, progress = b.progress;
 
 -- write lanes
-INSERT INTO `outbox_lanes` (lane, subscriber, head, tail, pending, due_at, token, step, deaths, letters, state,
+INSERT INTO `outbox_lanes` (lane, subscriber, head, tail, pending, due_at, token, step, deaths, letters, state, fair,
     progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token, b.step, b.deaths,
-    b.letters, b.state, b.progress, b.trouble
+    b.letters, b.state, b.fair, b.progress, b.trouble
     FROM JSON_TABLE(?, '$[*]' COLUMNS (lane bigint PATH '$.c0', subscriber varchar(128) CHARACTER SET utf8mb4 COLLATE
     utf8mb4_bin PATH '$.c1', head bigint PATH '$.c2', tail bigint PATH '$.c3', pending bigint PATH '$.c4', due_at bigint
     PATH '$.c5', token bigint PATH '$.c6', step bigint PATH '$.c7', deaths bigint PATH '$.c8', letters bigint PATH
-    '$.c9', state bigint PATH '$.c10', progress mediumtext CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c11',
-    trouble mediumtext CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c12')) b ON DUPLICATE KEY UPDATE head = b.head,
-    tail = b.tail, pending = b.pending, due_at = b.due_at, token = b.token, step = b.step, deaths = b.deaths, letters =
-    b.letters, state = b.state, progress = b.progress, trouble = b.trouble;
+    '$.c9', state bigint PATH '$.c10', fair bigint PATH '$.c11', progress mediumtext CHARACTER SET utf8mb4 COLLATE
+    utf8mb4_bin PATH '$.c12', trouble mediumtext CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c13')) b ON DUPLICATE
+    KEY UPDATE head = b.head, tail = b.tail, pending = b.pending, due_at = b.due_at, token = b.token, step = b.step,
+    deaths = b.deaths, letters = b.letters, state = b.state, fair = b.fair, progress = b.progress, trouble = b.trouble;
 
 -- write the route state
 UPDATE `outbox_state` SET next_position = ?, roster = ?, rescan = ?, blocked = ?, packed = ?
@@ -654,3 +841,10 @@ UPDATE `outbox_state` SET next_position = ?, roster = ?, rescan = ?, blocked = ?
 -- write the topology
 UPDATE `outbox_topology` SET document = ?
     WHERE id = 1;
+
+-- write timers
+INSERT INTO `outbox_timers` (id, name, due_at, seq, message) SELECT b.id, b.name, b.due_at, b.seq, b.message
+    FROM JSON_TABLE(?, '$[*]' COLUMNS (id varchar(128) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c0', name
+    mediumtext CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c1', due_at bigint PATH '$.c2', seq bigint PATH '$.c3',
+    message mediumtext CHARACTER SET utf8mb4 COLLATE utf8mb4_bin PATH '$.c4')) b ON DUPLICATE KEY UPDATE name = b.name,
+    due_at = b.due_at, seq = b.seq, message = b.message;

@@ -15,6 +15,14 @@ BEGIN;
 -- begin a handler's transaction
 BEGIN;
 
+-- cancel delayed messages
+DELETE
+    FROM "outbox"
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($1::bigint[], $2::text[]) AS b(seq, id), LATERAL (SELECT ctid
+    FROM "outbox" t
+    WHERE t.seq = b.seq AND t.deliver_at > statement_timestamp() AND lower((t.id)::text) = b.id OFFSET 0) t));
+
 -- check a handler's transaction
 SELECT pg_catalog.txid_current_if_assigned();
 
@@ -74,12 +82,13 @@ INSERT INTO "outbox_messages" (position, lane, flags, routed_at, id, event_type,
     WHERE t.seq = b.seq OFFSET 0) t;
 
 -- count each subscriber's work
-SELECT t.subscriber AS c0, t.pending AS c1, t.retrying AS c2, t.held AS c3, t.dead AS c4, t.first_head AS c5
+SELECT t.subscriber AS c0, t.pending AS c1, t.retrying AS c2, t.held AS c3, t.catching_up AS c4, t.dead AS c5,
+    t.first_head AS c6
     FROM (SELECT subscriber, (sum(pending))::bigint AS pending, (sum(CASE WHEN state IN (1, 6) THEN 1 ELSE 0
-    END))::bigint AS retrying, (sum(CASE WHEN state IN (2, 3) THEN 1 ELSE 0 END))::bigint AS held, 0 AS dead, min(CASE
-    WHEN pending > 0 THEN head END) AS first_head
+    END))::bigint AS retrying, (sum(CASE WHEN state IN (2, 3) THEN 1 ELSE 0 END))::bigint AS held, (sum(CASE WHEN state
+    = -1 THEN 1 ELSE 0 END))::bigint AS catching_up, 0 AS dead, min(CASE WHEN pending > 0 THEN head END) AS first_head
     FROM "outbox_lanes" GROUP BY subscriber
-    UNION ALL SELECT subscriber, (sum(replaying))::bigint, 0, 0, (sum(1 - replaying))::bigint, NULL
+    UNION ALL SELECT subscriber, (sum(replaying))::bigint, 0, 0, 0, (sum(1 - replaying))::bigint, NULL
     FROM "outbox_dead_letters" GROUP BY subscriber) t;
 
 -- count what is in no lane
@@ -111,17 +120,17 @@ SELECT (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS
 
 -- delete dead letters
 WITH write0 AS (INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token, step, deaths,
-    letters, state, progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token,
-    b.step, b.deaths, b.letters, b.state, b.progress, b.trouble
+    letters, state, fair, progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token,
+    b.step, b.deaths, b.letters, b.state, b.fair, b.progress, b.trouble
     FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[],
-    $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::text[], $13::text[]) AS b(lane, subscriber, head,
-    tail, pending, due_at, token, step, deaths, letters, state, progress, trouble) ON CONFLICT (lane, subscriber) DO
-    UPDATE SET head = excluded.head, tail = excluded.tail, pending = excluded.pending, due_at = excluded.due_at, token =
-    excluded.token, step = excluded.step, deaths = excluded.deaths, letters = excluded.letters, state = excluded.state,
-    progress = excluded.progress, trouble = excluded.trouble) DELETE
+    $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::bigint[], $13::text[], $14::text[]) AS b(lane,
+    subscriber, head, tail, pending, due_at, token, step, deaths, letters, state, fair, progress, trouble) ON CONFLICT
+    (lane, subscriber) DO UPDATE SET head = excluded.head, tail = excluded.tail, pending = excluded.pending, due_at =
+    excluded.due_at, token = excluded.token, step = excluded.step, deaths = excluded.deaths, letters = excluded.letters,
+    state = excluded.state, fair = excluded.fair, progress = excluded.progress, trouble = excluded.trouble) DELETE
     FROM "outbox_dead_letters"
     WHERE ctid = ANY(ARRAY(SELECT t.ctid
-    FROM unnest($14::bigint[], $15::bigint[], $16::text[]) AS b(lane, position, subscriber), LATERAL (SELECT ctid
+    FROM unnest($15::bigint[], $16::bigint[], $17::text[]) AS b(lane, position, subscriber), LATERAL (SELECT ctid
     FROM "outbox_dead_letters" t
     WHERE t.lane = b.lane AND t.position = b.position AND t.subscriber = b.subscriber OFFSET 0) t));
 
@@ -133,7 +142,7 @@ DELETE
     (SELECT ctid
     FROM "outbox_lanes" t
     WHERE t.lane = b.lane AND t.subscriber = b.subscriber AND t.token = b.token AND t.tail < b.head AND t.letters = 0
-    OFFSET 0 FOR UPDATE) t)) RETURNING t.lane AS c0, t.subscriber AS c1, t.token AS c2;
+    AND t.progress IS NULL OFFSET 0 FOR UPDATE) t)) RETURNING t.lane AS c0, t.subscriber AS c1, t.token AS c2;
 
 -- delete lanes
 DELETE
@@ -164,6 +173,14 @@ DELETE
     FROM "outbox" t
     WHERE t.seq = b.seq OFFSET 0) t));
 
+-- delete timers
+DELETE
+    FROM "outbox_timers"
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($1::text[]) AS b(id), LATERAL (SELECT ctid
+    FROM "outbox_timers" t
+    WHERE t.id = b.id OFFSET 0) t));
+
 -- delete waiting messages
 DELETE
     FROM "outbox_messages"
@@ -180,13 +197,26 @@ INSERT INTO "outbox" (id, event_type, aggregate_id, payload, topic, headers, fla
 
 -- extend lanes
 WITH write0 AS (UPDATE "outbox_state" SET next_position = $1, roster = $2, rescan = $3, blocked = $4, packed = $5
-    WHERE id = 1) INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token) SELECT b.lane,
-    b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token
-    FROM unnest($6::bigint[], $7::text[], $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::bigint[]) AS
-    b(lane, subscriber, head, tail, pending, due_at, token) ON CONFLICT (lane, subscriber) DO UPDATE SET head = CASE
-    WHEN "outbox_lanes".pending = 0 AND "outbox_lanes".token IS NULL THEN excluded.head ELSE "outbox_lanes".head END,
-    due_at = CASE WHEN "outbox_lanes".pending = 0 AND "outbox_lanes".due_at >= $13 THEN $14 ELSE "outbox_lanes".due_at
-    END, tail = excluded.tail, pending = "outbox_lanes".pending + excluded.pending;
+    WHERE id = 1) INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, fair, due_at, token) SELECT b.lane,
+    b.subscriber, b.head, b.tail, b.pending, b.fair, b.due_at, b.token
+    FROM unnest($6::bigint[], $7::text[], $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::bigint[],
+    $13::bigint[]) AS b(lane, subscriber, head, tail, pending, fair, due_at, token) ON CONFLICT (lane, subscriber) DO
+    UPDATE SET head = CASE WHEN "outbox_lanes".pending = 0 AND "outbox_lanes".token IS NULL THEN excluded.head ELSE
+    "outbox_lanes".head END, fair = CASE WHEN "outbox_lanes".pending = 0 AND "outbox_lanes".due_at >= $14 THEN
+    excluded.fair ELSE "outbox_lanes".fair END, due_at = CASE WHEN "outbox_lanes".pending = 0 AND "outbox_lanes".due_at
+    >= $14 THEN $15 ELSE "outbox_lanes".due_at END, tail = excluded.tail, pending = "outbox_lanes".pending +
+    excluded.pending;
+
+-- find a position by time
+SELECT position AS c0, routed_at AS c1
+    FROM "outbox_messages"
+    WHERE position <> 0 AND position >= $1
+    ORDER BY position LIMIT 1;
+
+-- find a timer
+SELECT seq
+    FROM "outbox_timers"
+    WHERE id = $1 AND due_at > (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint);
 
 -- find blocked keys
 SELECT b.lane AS c0, (SELECT flags
@@ -215,6 +245,12 @@ SELECT t.subscriber AS c0, t.token AS c1, t.due_at AS c2, t.pack AS c3
     FROM "outbox_lanes" t
     WHERE t.lane = b.lane AND t.subscriber = b.subscriber OFFSET 0) t;
 
+-- find lanes without a group
+SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
+    FROM "outbox_lanes" t
+    WHERE subscriber = $1 AND due_at > 0 AND fair = 0 LIMIT $2;
+
 -- find messages
 SELECT t.lane AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
     'SQL_ASCII' ELSE 'UTF8' END::name)) AS c2, convert_to(t.aggregate_id, (SELECT CASE getdatabaseencoding() WHEN
@@ -228,6 +264,13 @@ SELECT t.lane AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdataba
     FROM unnest($1::bigint[], $2::bigint[]) AS b(lane, position), LATERAL (SELECT *
     FROM "outbox_messages" t
     WHERE t.lane = b.lane AND t.position = b.position OFFSET 0) t;
+
+-- find messages' timers
+SELECT t.id AS c0, t.name AS c1, t.seq AS c2, t.message AS c3, t.due_at AS c4, (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint) AS c5
+    FROM unnest($1::bigint[], $2::bigint[]) AS b(due_at, seq), LATERAL (SELECT *
+    FROM "outbox_timers" t
+    WHERE t.due_at = b.due_at AND t.seq = b.seq OFFSET 0) t;
 
 -- find routed messages by id
 SELECT t.id AS c0, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
@@ -243,6 +286,12 @@ SELECT t.id
     FROM "outbox_inbox" t
     WHERE t.id = b.id AND t.token = $2 OFFSET 0) t;
 
+-- find timers that are over
+SELECT id
+    FROM "outbox_timers"
+    WHERE due_at <= $1
+    ORDER BY due_at LIMIT $2 FOR UPDATE SKIP LOCKED;
+
 -- find unrouted messages by id
 SELECT t.id AS c0, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)) AS c1
@@ -255,16 +304,81 @@ SELECT t.id AS c0, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() W
     (b.sent)::uuid
     FROM unnest($1::text[]) AS b(sent));
 
--- find untaken messages
-SELECT t.position AS c0, t.lane AS c1
+-- find what can be erased
+SELECT t.lane AS c0, t.position AS c1, CASE WHEN t.position NOT BETWEEN (SELECT coalesce(min(head), 0)
+    FROM "outbox_lanes"
+    WHERE lane = -9223372036854775807) AND (SELECT coalesce(max(tail), 0)
+    FROM "outbox_lanes"
+    WHERE lane = -9223372036854775807) AND (SELECT 1
+    FROM "outbox_lanes" l
+    WHERE l.lane = t.lane AND t.position <= l.tail AND (t.position >= l.head OR strpos(l.progress, '"set_aside') > 0)
+    LIMIT 1) IS NULL AND (SELECT 1
+    FROM "outbox_dead_letters" d
+    WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL AND (SELECT 1
+    FROM "outbox_lanes" l
+    WHERE l.lane = t.lane AND strpos(l.trouble, concat('"position":', t.position, ',')) > 0 LIMIT 1) IS NULL THEN 1 ELSE
+    0 END AS c2
+    FROM unnest($1::bigint[], $2::bigint[]) AS b(lane, position), LATERAL (SELECT *
     FROM "outbox_messages" t
-    WHERE t.position < 0 AND NOT ((t.flags & 4) <> 0) AND t.routed_at <= $1 AND t.position < $2
-    ORDER BY t.position DESC LIMIT 1000;
+    WHERE t.lane = b.lane AND t.position = b.position OFFSET 0) t;
 
 -- give a handler's settings back
 SELECT
     WHERE set_config('role', current_setting('outbox.handlers_role'), true) || set_config('search_path',
     current_setting('outbox.handlers_path'), true) IS NULL;
+
+-- go through messages
+SELECT t.lane AS c0, t.flags AS c1, t.id AS c2, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c3, convert_to(t.aggregate_id, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c4, convert_to(t.topic, (SELECT
+    CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(t.source,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6,
+    convert_to(t.content_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
+    END::name)) AS c7, t.position AS c8, t.created_at AS c9, t.ready_at AS c10, (octet_length(t.payload)::bigint +
+    coalesce(octet_length(t.headers), 0)) AS c11, t.flags AS c12, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c13, CASE WHEN 1
+    = 0 THEN t.payload END AS c14
+    FROM "outbox_messages" t
+    WHERE t.position <> 0 AND t.routed_at <= $1 AND t.position < $2
+    ORDER BY t.position DESC LIMIT 1000;
+
+-- go through unrouted messages
+SELECT t.seq AS c0, coalesce((CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch',
+    t.deliver_at), 1e12) * 1000000 END)::bigint, 0) AS c1, t.id AS c2, convert_to((t.event_type)::text, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c3, convert_to(CASE WHEN
+    octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN (t.aggregate_id)::text END, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c4, convert_to(CASE WHEN
+    octet_length(trim(t.topic)) > 0 THEN substr((t.topic)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(CASE WHEN octet_length(trim(t.source)) > 0
+    THEN substr((t.source)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c6, convert_to(CASE WHEN octet_length(trim(t.content_type)) > 0 THEN
+    substr((t.content_type)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c7, 0 AS c8, coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN
+    least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint)) AS c9, greatest(coalesce((CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.ready_at >=
+    '1971-01-01 00:00+00' THEN least(date_part('epoch', t.ready_at), 1e12) * 1000000 END)::bigint, 0), coalesce((CASE
+    WHEN t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) * 1000000
+    END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) *
+    1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c10,
+    (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
+    coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
+    0)) AS c11, 0 AS c12, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c13, CASE WHEN 1 = 0 THEN CASE WHEN
+    pg_column_compression(t.payload) IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END ELSE (SELECT body
+    FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
+    WHERE octet_length(body) <= 0) END END AS c14
+    FROM "outbox" t
+    WHERE t.deliver_at > statement_timestamp() AND t.seq = 15 AND coalesce((CASE WHEN t.created_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.deliver_at >=
+    '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint)) <= $1 AND t.seq > $2
+    ORDER BY t.seq LIMIT 1000;
 
 -- group dead letters
 SELECT d.subscriber AS c0, d.handler AS c1, d.event_type AS c2, d.error AS c3, count(*) AS c4, max(d.dead_at) AS c5
@@ -282,16 +396,56 @@ SELECT convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASC
 -- list dead letters
 SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
     d.attempts AS c6, d.progress AS c7, d.replaying AS c8, t.id AS c9, convert_to(t.aggregate_id, (SELECT CASE
-    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c10, d.dead_at AS c11
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c10, d.dead_at AS c11, CASE WHEN
+    1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)) END AS c12
     FROM "outbox_dead_letters" d LEFT JOIN "outbox_messages" t ON t.lane = d.lane AND t.position = d.position
     WHERE d.position <> 0 AND d.replaying = 0
     ORDER BY d.position, d.subscriber LIMIT 9;
 
+-- list delayed messages
+SELECT t.seq AS c0, coalesce((CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch',
+    t.deliver_at), 1e12) * 1000000 END)::bigint, 0) AS c1, t.id AS c2, convert_to((t.event_type)::text, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c3, convert_to(CASE WHEN
+    octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN (t.aggregate_id)::text END, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c4, convert_to(CASE WHEN
+    octet_length(trim(t.topic)) > 0 THEN substr((t.topic)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(CASE WHEN octet_length(trim(t.source)) > 0
+    THEN substr((t.source)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c6, convert_to(CASE WHEN octet_length(trim(t.content_type)) > 0 THEN
+    substr((t.content_type)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
+    ELSE 'UTF8' END::name)) AS c7, 0 AS c8, coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN
+    least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint)) AS c9, greatest(coalesce((CASE WHEN t.deliver_at >= '1971-01-01
+    00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.ready_at >=
+    '1971-01-01 00:00+00' THEN least(date_part('epoch', t.ready_at), 1e12) * 1000000 END)::bigint, 0), coalesce((CASE
+    WHEN t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) * 1000000
+    END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) *
+    1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c10,
+    (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
+    coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
+    0)) AS c11, 0 AS c12, CASE WHEN (coalesce(octet_length(t.payload_bytes), 0)::bigint +
+    coalesce(octet_length(t.headers::text), 0) + coalesce(pg_column_size(t.payload), 0)) <= 4096 THEN
+    convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
+    END::name)) END AS c13, CASE WHEN (coalesce(octet_length(t.payload_bytes), 0)::bigint +
+    coalesce(octet_length(t.headers::text), 0) + coalesce(pg_column_size(t.payload), 0)) <= 4096 THEN CASE WHEN
+    pg_column_compression(t.payload) IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END ELSE (SELECT body
+    FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
+    'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
+    WHERE octet_length(body) <= 4096) END END AS c14
+    FROM "outbox" t
+    WHERE t.seq > 0 AND t.deliver_at > statement_timestamp()
+    ORDER BY t.deliver_at, t.seq LIMIT 9 OFFSET 0;
+
 -- list stalled lanes
 SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
-    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
     FROM "outbox_lanes" t
-    WHERE t.state <> 0
+    WHERE t.state > 0
     ORDER BY t.head, t.subscriber LIMIT 9;
 
 -- list the writers
@@ -302,20 +456,39 @@ SELECT CASE WHEN pid IS NOT NULL THEN virtualtransaction END
     FROM pg_database
     WHERE datname = current_database());
 
+-- lock delayed messages
+SELECT t.seq
+    FROM unnest($1::bigint[]) AS b(seq), LATERAL (SELECT *
+    FROM "outbox" t
+    WHERE t.seq = b.seq OFFSET 0 FOR UPDATE SKIP LOCKED) t;
+
 -- lock due lanes
 SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
-    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
     FROM "outbox_lanes" t
     WHERE subscriber = $1 AND due_at > 0 AND due_at BETWEEN $2 AND $3 + (SELECT (date_part('epoch',
     statement_timestamp()) * 1000000)::bigint)
     ORDER BY due_at LIMIT $4 FOR UPDATE SKIP LOCKED;
 
+-- lock groups' due lanes
+SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
+    FROM "outbox_lanes" t
+    WHERE subscriber = $1 AND fair > 0 AND fair > $2 AND fair <= $3 AND due_at + 0 <= (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint)
+    ORDER BY fair, due_at LIMIT $4 FOR UPDATE SKIP LOCKED;
+
 -- lock lanes
 SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
-    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
     FROM unnest($1::bigint[], $2::text[]) AS b(lane, subscriber), LATERAL (SELECT *
     FROM "outbox_lanes" t
     WHERE t.lane = b.lane AND t.subscriber = b.subscriber OFFSET 0 FOR UPDATE) t;
+
+-- lock timers
+INSERT INTO "outbox_timers" (id, name, due_at, seq, message) SELECT b.id, b.name, b.due_at, b.seq, b.message
+    FROM unnest($1::text[], $2::text[], $3::bigint[], $4::bigint[], $5::text[]) AS b(id, name, due_at, seq, message) ON
+    CONFLICT (id) DO UPDATE SET id = "outbox_timers".id;
 
 -- look for change data capture
 SELECT 1
@@ -349,21 +522,22 @@ WITH marked AS (INSERT INTO "outbox_marks" (position, handler) SELECT b.position
 
 -- mark discards
 WITH write0 AS (INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token, step, deaths,
-    letters, state, progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token,
-    b.step, b.deaths, b.letters, b.state, b.progress, b.trouble
+    letters, state, fair, progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token,
+    b.step, b.deaths, b.letters, b.state, b.fair, b.progress, b.trouble
     FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[],
-    $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::text[], $13::text[]) AS b(lane, subscriber, head,
-    tail, pending, due_at, token, step, deaths, letters, state, progress, trouble) ON CONFLICT (lane, subscriber) DO
-    UPDATE SET head = excluded.head, tail = excluded.tail, pending = excluded.pending, due_at = excluded.due_at, token =
-    excluded.token, step = excluded.step, deaths = excluded.deaths, letters = excluded.letters, state = excluded.state,
-    progress = excluded.progress, trouble = excluded.trouble) , write1 AS (DELETE
+    $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::bigint[], $13::text[], $14::text[]) AS b(lane,
+    subscriber, head, tail, pending, due_at, token, step, deaths, letters, state, fair, progress, trouble) ON CONFLICT
+    (lane, subscriber) DO UPDATE SET head = excluded.head, tail = excluded.tail, pending = excluded.pending, due_at =
+    excluded.due_at, token = excluded.token, step = excluded.step, deaths = excluded.deaths, letters = excluded.letters,
+    state = excluded.state, fair = excluded.fair, progress = excluded.progress, trouble = excluded.trouble) , write1 AS
+    (DELETE
     FROM "outbox_dead_letters"
     WHERE ctid = ANY(ARRAY(SELECT t.ctid
-    FROM unnest($14::bigint[], $15::bigint[], $16::text[]) AS b(lane, position, subscriber), LATERAL (SELECT ctid
+    FROM unnest($15::bigint[], $16::bigint[], $17::text[]) AS b(lane, position, subscriber), LATERAL (SELECT ctid
     FROM "outbox_dead_letters" t
     WHERE t.lane = b.lane AND t.position = b.position AND t.subscriber = b.subscriber OFFSET 0) t))) INSERT INTO
     "outbox_marks" (position, handler) SELECT b.position, b.handler
-    FROM unnest($17::bigint[], $18::text[]) AS b(position, handler) ON CONFLICT DO NOTHING;
+    FROM unnest($18::bigint[], $19::text[]) AS b(position, handler) ON CONFLICT DO NOTHING;
 
 -- move a range of new messages
 WITH moved AS (DELETE
@@ -433,6 +607,26 @@ SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d
     FROM "outbox_dead_letters" d
     WHERE lane = $1 AND position >= $2;
 
+-- read dead letters by position
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
+    FROM "outbox_dead_letters" d
+    WHERE position <> 0 AND position BETWEEN 1 AND 6 AND subscriber = $1;
+
+-- read history
+SELECT t.lane AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
+    'SQL_ASCII' ELSE 'UTF8' END::name)) AS c2, convert_to(t.aggregate_id, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c3, convert_to(t.topic, (SELECT CASE getdatabaseencoding()
+    WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c4, convert_to(t.source, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(t.content_type,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6, t.position AS
+    c7, t.created_at AS c8, t.ready_at AS c9, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0))
+    AS c10, t.flags AS c11, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
+    FROM "outbox_messages" t
+    WHERE t.position <> 0 AND t.position >= $1 AND t.position < $2
+    ORDER BY t.position LIMIT $3;
+
 -- read lanes' messages
 SELECT t.lane AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
     'SQL_ASCII' ELSE 'UTF8' END::name)) AS c2, convert_to(t.aggregate_id, (SELECT CASE getdatabaseencoding() WHEN
@@ -467,6 +661,11 @@ SELECT t.position AS c0, t.handler AS c1
     FROM "outbox_marks" t
     WHERE t.position = b.position OFFSET 0) t;
 
+-- read marks by position
+SELECT t.position AS c0, t.handler AS c1
+    FROM "outbox_marks" t
+    WHERE position BETWEEN 1 AND 6;
+
 -- read new and scheduled messages
 SELECT *
     FROM (SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.deliver_at IS NULL THEN 0 WHEN t.deliver_at < '1971-01-01
@@ -493,11 +692,11 @@ SELECT *
     1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c12,
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
-    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
-    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
-    pg_column_compression(t.payload) IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
-    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
-    'UTF8' END::name)), '') END ELSE (SELECT body
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 OR octet_length((t.headers)::text) <= 262144 THEN
+    convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
+    END::name)) END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload) IS NULL THEN CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END ELSE (SELECT body
     FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
@@ -530,11 +729,11 @@ SELECT *
     1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c12,
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
-    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
-    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
-    pg_column_compression(t.payload) IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
-    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
-    'UTF8' END::name)), '') END ELSE (SELECT body
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 OR octet_length((t.headers)::text) <= 262144 THEN
+    convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
+    END::name)) END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload) IS NULL THEN CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END ELSE (SELECT body
     FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
@@ -567,11 +766,11 @@ SELECT *
     1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c12,
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
-    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
-    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
-    pg_column_compression(t.payload) IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
-    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
-    'UTF8' END::name)), '') END ELSE (SELECT body
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 OR octet_length((t.headers)::text) <= 262144 THEN
+    convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
+    END::name)) END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload) IS NULL THEN CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END ELSE (SELECT body
     FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
@@ -605,11 +804,11 @@ SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.deliver_at IS NULL THEN 0 WHEN t.
     1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c12,
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
-    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
-    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN
-    pg_column_compression(t.payload) IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
-    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
-    'UTF8' END::name)), '') END ELSE (SELECT body
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 OR octet_length((t.headers)::text) <= 262144 THEN
+    convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
+    END::name)) END AS c15, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload) IS NULL THEN CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END ELSE (SELECT body
     FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
@@ -626,7 +825,7 @@ SELECT t.position AS c0, t.lane AS c1, (octet_length(t.payload)::bigint + coales
     FROM "outbox_lanes"
     WHERE lane = -9223372036854775807) AND (SELECT 1
     FROM "outbox_lanes" l
-    WHERE l.lane = t.lane AND t.position <= l.tail AND (t.position >= l.head OR strpos(l.progress, '"set_aside"') > 0)
+    WHERE l.lane = t.lane AND t.position <= l.tail AND (t.position >= l.head OR strpos(l.progress, '"set_aside') > 0)
     LIMIT 1) IS NULL AND (SELECT 1
     FROM "outbox_dead_letters" d
     WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL THEN 1 ELSE 0 END AS c3
@@ -700,11 +899,11 @@ SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s
     1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c24,
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
-    0)) AS c25, 0 AS c26, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
-    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c27, CASE WHEN 1 = 0 THEN CASE WHEN
-    pg_column_compression(t.payload) IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
-    coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
-    'UTF8' END::name)), '') END ELSE (SELECT body
+    0)) AS c25, 0 AS c26, CASE WHEN 1 = 0 OR octet_length((t.headers)::text) <= 262144 THEN
+    convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
+    END::name)) END AS c27, CASE WHEN 1 = 0 THEN CASE WHEN pg_column_compression(t.payload) IS NULL THEN CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END ELSE (SELECT body
     FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
@@ -723,6 +922,13 @@ SELECT version AS c0, readable_by AS c1
 -- read the time
 SELECT (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint);
 
+-- read timers
+SELECT t.id AS c0, t.name AS c1, t.seq AS c2, t.message AS c3, t.due_at AS c4, (SELECT (date_part('epoch',
+    statement_timestamp()) * 1000000)::bigint) AS c5
+    FROM unnest($1::text[]) AS b(id), LATERAL (SELECT *
+    FROM "outbox_timers" t
+    WHERE t.id = b.id OFFSET 0 FOR UPDATE) t;
+
 -- read waiting messages
 SELECT t.flags AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
     'SQL_ASCII' ELSE 'UTF8' END::name)) AS c2, convert_to(t.aggregate_id, (SELECT CASE getdatabaseencoding() WHEN
@@ -731,8 +937,9 @@ SELECT t.flags AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdatab
     getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c5, convert_to(t.content_type,
     (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c6, t.position AS
     c7, t.created_at AS c8, t.ready_at AS c9, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0))
-    AS c10, t.flags AS c11, CASE WHEN 1 = 0 THEN convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN
-    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
+    AS c10, t.flags AS c11, CASE WHEN 1 = 0 OR octet_length((t.headers)::text) <= 262144 THEN
+    convert_to((t.headers)::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8'
+    END::name)) END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
     FROM "outbox_messages" t
     WHERE t.position < 0 AND t.position < $1
     ORDER BY t.position DESC LIMIT $2;
@@ -776,20 +983,21 @@ WITH locked AS (UPDATE "outbox_state" SET next_position = $1, blocked = $2
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
     0)), CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(convert_to(t.payload::text,
     (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END
-    FROM moved t RETURNING 1) , extended AS (INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at,
-    token) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token
-    FROM unnest($11::bigint[], $12::text[], $13::bigint[], $14::bigint[], $15::bigint[], $16::bigint[], $17::bigint[])
-    AS b(lane, subscriber, head, tail, pending, due_at, token)
+    FROM moved t RETURNING 1) , extended AS (INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, fair,
+    due_at, token) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.fair, b.due_at, b.token
+    FROM unnest($11::bigint[], $12::text[], $13::bigint[], $14::bigint[], $15::bigint[], $16::bigint[], $17::bigint[],
+    $18::bigint[]) AS b(lane, subscriber, head, tail, pending, fair, due_at, token)
     WHERE (SELECT count(*)
     FROM copied) > 0 ON CONFLICT (lane, subscriber) DO UPDATE SET head = CASE WHEN "outbox_lanes".pending = 0 AND
-    "outbox_lanes".token IS NULL THEN excluded.head ELSE "outbox_lanes".head END, due_at = CASE WHEN
-    "outbox_lanes".pending = 0 AND "outbox_lanes".due_at >= $18 THEN $19 ELSE "outbox_lanes".due_at END, tail =
-    excluded.tail, pending = "outbox_lanes".pending + excluded.pending RETURNING lane, subscriber, token) SELECT
+    "outbox_lanes".token IS NULL THEN excluded.head ELSE "outbox_lanes".head END, fair = CASE WHEN
+    "outbox_lanes".pending = 0 AND "outbox_lanes".due_at >= $19 THEN excluded.fair ELSE "outbox_lanes".fair END, due_at
+    = CASE WHEN "outbox_lanes".pending = 0 AND "outbox_lanes".due_at >= $19 THEN $20 ELSE "outbox_lanes".due_at END,
+    tail = excluded.tail, pending = "outbox_lanes".pending + excluded.pending RETURNING lane, subscriber, token) SELECT
     w.has_lock AS c0, t.lane AS c1, t.subscriber AS c2, t.token AS c3
     FROM (SELECT count(*) AS has_lock
     FROM locked) w LEFT JOIN extended t ON true
     WHERE w.has_lock = 0 OR 1 / ((SELECT count(*)
-    FROM copied) = $20)::int = 1;
+    FROM copied) = $21)::int = 1;
 
 -- search messages
 SELECT t.id AS c0, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
@@ -854,10 +1062,10 @@ SET default_transaction_isolation = 'read committed'; SET enable_seqscan = off; 
     least(nullif(rtrim(current_setting('tcp_user_timeout'), 'ms')::bigint, 0), 600000)::bigint::text, false),
     pg_advisory_lock_shared((<id> # to_regclass('"outbox_state"')::oid::bigint));
 
--- take the lock for pruning
-SELECT id
-    FROM "outbox_state"
-    WHERE id = 2 FOR UPDATE;
+-- take the history lock
+SELECT s.roster AS c0, s.next_position AS c1
+    FROM "outbox_state" s
+    WHERE s.id = 2 FOR UPDATE;
 
 -- take the route lock
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4, (SELECT
@@ -896,7 +1104,15 @@ SELECT 1
     WHERE 1 = 0
     UNION ALL SELECT 1
     FROM "outbox_schema"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_timers"
     WHERE 1 = 0;
+
+-- try the history lock
+SELECT s.roster AS c0, s.next_position AS c1
+    FROM "outbox_state" s
+    WHERE s.id = 2 FOR UPDATE SKIP LOCKED;
 
 -- try the route lock
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4, (SELECT
@@ -932,34 +1148,45 @@ SELECT
     current_setting('outbox.own_role'), true) || set_config('search_path', current_setting('outbox.own_path'), true) IS
     NULL END;
 
+-- write a backfill's cursor
+WITH write0 AS (DELETE
+    FROM "outbox_marks"
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($1::bigint[], $2::text[]) AS b(position, handler), LATERAL (SELECT ctid
+    FROM "outbox_marks" t
+    WHERE t.position = b.position AND t.handler = b.handler OFFSET 0) t))) UPDATE "outbox_state" SET roster = $3,
+    next_position = $4
+    WHERE id = 2;
+
 -- write dead letters
 WITH write0 AS (INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token, step, deaths,
-    letters, state, progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token,
-    b.step, b.deaths, b.letters, b.state, b.progress, b.trouble
+    letters, state, fair, progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token,
+    b.step, b.deaths, b.letters, b.state, b.fair, b.progress, b.trouble
     FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[],
-    $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::text[], $13::text[]) AS b(lane, subscriber, head,
-    tail, pending, due_at, token, step, deaths, letters, state, progress, trouble) ON CONFLICT (lane, subscriber) DO
-    UPDATE SET head = excluded.head, tail = excluded.tail, pending = excluded.pending, due_at = excluded.due_at, token =
-    excluded.token, step = excluded.step, deaths = excluded.deaths, letters = excluded.letters, state = excluded.state,
-    progress = excluded.progress, trouble = excluded.trouble) INSERT INTO "outbox_dead_letters" (lane, position,
-    subscriber, dead_at, attempts, replaying, event_type, handler, error, progress) SELECT b.lane, b.position,
-    b.subscriber, b.dead_at, b.attempts, b.replaying, b.event_type, b.handler, b.error, b.progress
-    FROM unnest($14::bigint[], $15::bigint[], $16::text[], $17::bigint[], $18::bigint[], $19::bigint[], $20::text[],
-    $21::text[], $22::text[], $23::text[]) AS b(lane, position, subscriber, dead_at, attempts, replaying, event_type,
+    $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::bigint[], $13::text[], $14::text[]) AS b(lane,
+    subscriber, head, tail, pending, due_at, token, step, deaths, letters, state, fair, progress, trouble) ON CONFLICT
+    (lane, subscriber) DO UPDATE SET head = excluded.head, tail = excluded.tail, pending = excluded.pending, due_at =
+    excluded.due_at, token = excluded.token, step = excluded.step, deaths = excluded.deaths, letters = excluded.letters,
+    state = excluded.state, fair = excluded.fair, progress = excluded.progress, trouble = excluded.trouble) INSERT INTO
+    "outbox_dead_letters" (lane, position, subscriber, dead_at, attempts, replaying, event_type, handler, error,
+    progress) SELECT b.lane, b.position, b.subscriber, b.dead_at, b.attempts, b.replaying, b.event_type, b.handler,
+    b.error, b.progress
+    FROM unnest($15::bigint[], $16::bigint[], $17::text[], $18::bigint[], $19::bigint[], $20::bigint[], $21::text[],
+    $22::text[], $23::text[], $24::text[]) AS b(lane, position, subscriber, dead_at, attempts, replaying, event_type,
     handler, error, progress) ON CONFLICT (lane, position, subscriber) DO UPDATE SET dead_at = excluded.dead_at,
     attempts = excluded.attempts, replaying = excluded.replaying, event_type = excluded.event_type, handler =
     excluded.handler, error = excluded.error, progress = excluded.progress;
 
 -- write lanes
-INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token, step, deaths, letters, state,
+INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token, step, deaths, letters, state, fair,
     progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token, b.step, b.deaths,
-    b.letters, b.state, b.progress, b.trouble
+    b.letters, b.state, b.fair, b.progress, b.trouble
     FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[],
-    $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::text[], $13::text[]) AS b(lane, subscriber, head,
-    tail, pending, due_at, token, step, deaths, letters, state, progress, trouble) ON CONFLICT (lane, subscriber) DO
-    UPDATE SET head = excluded.head, tail = excluded.tail, pending = excluded.pending, due_at = excluded.due_at, token =
-    excluded.token, step = excluded.step, deaths = excluded.deaths, letters = excluded.letters, state = excluded.state,
-    progress = excluded.progress, trouble = excluded.trouble;
+    $8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::bigint[], $13::text[], $14::text[]) AS b(lane,
+    subscriber, head, tail, pending, due_at, token, step, deaths, letters, state, fair, progress, trouble) ON CONFLICT
+    (lane, subscriber) DO UPDATE SET head = excluded.head, tail = excluded.tail, pending = excluded.pending, due_at =
+    excluded.due_at, token = excluded.token, step = excluded.step, deaths = excluded.deaths, letters = excluded.letters,
+    state = excluded.state, fair = excluded.fair, progress = excluded.progress, trouble = excluded.trouble;
 
 -- write the route state
 UPDATE "outbox_state" SET next_position = $1, roster = $2, rescan = $3, blocked = $4, packed = $5
@@ -968,3 +1195,9 @@ UPDATE "outbox_state" SET next_position = $1, roster = $2, rescan = $3, blocked 
 -- write the topology
 UPDATE "outbox_topology" SET document = $1
     WHERE id = 1;
+
+-- write timers
+INSERT INTO "outbox_timers" (id, name, due_at, seq, message) SELECT b.id, b.name, b.due_at, b.seq, b.message
+    FROM unnest($1::text[], $2::text[], $3::bigint[], $4::bigint[], $5::text[]) AS b(id, name, due_at, seq, message) ON
+    CONFLICT (id) DO UPDATE SET name = excluded.name, due_at = excluded.due_at, seq = excluded.seq, message =
+    excluded.message;

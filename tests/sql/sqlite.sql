@@ -12,6 +12,16 @@ UPDATE "outbox_lanes" SET due_at = CASE WHEN due_at % ? > ? THEN due_at - ? ELSE
 -- begin a handler's transaction
 BEGIN IMMEDIATE;
 
+-- cancel delayed messages
+DELETE
+    FROM "outbox"
+    WHERE rowid IN (SELECT t.rowid
+    FROM (SELECT value ->> '$.c0' AS seq, value ->> '$.c1' AS id
+    FROM json_each(?)) b CROSS JOIN "outbox" t ON t.seq = b.seq AND t.due_day > julianday('now') AND lower(CAST(CASE
+    WHEN typeof(t.id) = 'text' AND length(t.id) = 36 THEN t.id ELSE (SELECT lower(printf('%s-%s-%s-%s-%s', substr(h, 1,
+    8), substr(h, 9, 4), substr(h, 13, 4), substr(h, 17, 4), substr(h, 21)))
+    FROM (SELECT CASE length(t.id) WHEN 16 THEN hex(t.id) ELSE replace(t.id, '-', '') END AS h)) END AS TEXT)) = b.id);
+
 -- check a handler's transaction
 SELECT (SELECT count(*)
     FROM "outbox_marks"
@@ -92,12 +102,14 @@ INSERT INTO "outbox_messages" (position, lane, flags, routed_at, id, event_type,
     FROM json_each(?)) b CROSS JOIN "outbox" t ON t.seq = b.seq;
 
 -- count each subscriber's work
-SELECT t.subscriber AS c0, t.pending AS c1, t.retrying AS c2, t.held AS c3, t.dead AS c4, t.first_head AS c5
+SELECT t.subscriber AS c0, t.pending AS c1, t.retrying AS c2, t.held AS c3, t.catching_up AS c4, t.dead AS c5,
+    t.first_head AS c6
     FROM (SELECT subscriber, CAST(sum(pending) AS INTEGER) AS pending, CAST(sum(CASE WHEN state IN (1, 6) THEN 1 ELSE 0
-    END) AS INTEGER) AS retrying, CAST(sum(CASE WHEN state IN (2, 3) THEN 1 ELSE 0 END) AS INTEGER) AS held, 0 AS dead,
-    min(CASE WHEN pending > 0 THEN head END) AS first_head
+    END) AS INTEGER) AS retrying, CAST(sum(CASE WHEN state IN (2, 3) THEN 1 ELSE 0 END) AS INTEGER) AS held,
+    CAST(sum(CASE WHEN state = -1 THEN 1 ELSE 0 END) AS INTEGER) AS catching_up, 0 AS dead, min(CASE WHEN pending > 0
+    THEN head END) AS first_head
     FROM "outbox_lanes" GROUP BY subscriber
-    UNION ALL SELECT subscriber, CAST(sum(replaying) AS INTEGER), 0, 0, CAST(sum(1 - replaying) AS INTEGER), NULL
+    UNION ALL SELECT subscriber, CAST(sum(replaying) AS INTEGER), 0, 0, 0, CAST(sum(1 - replaying) AS INTEGER), NULL
     FROM "outbox_dead_letters" GROUP BY subscriber) t;
 
 -- count what is in no lane
@@ -170,6 +182,13 @@ DELETE
     FROM (SELECT value ->> '$.c0' AS position, value ->> '$.c1' AS lane
     FROM json_each(?)) b CROSS JOIN "outbox_messages" t ON t.position = b.position AND t.lane = b.lane);
 
+-- delete timers
+DELETE
+    FROM "outbox_timers"
+    WHERE rowid IN (SELECT t.rowid
+    FROM (SELECT value ->> '$.c0' AS id
+    FROM json_each(?)) b CROSS JOIN "outbox_timers" t ON t.id = b.id);
+
 -- delete waiting messages
 DELETE
     FROM "outbox_messages"
@@ -181,16 +200,35 @@ DELETE
 INSERT INTO "outbox" (id, event_type, aggregate_id, payload, topic, headers, flags) VALUES (?, ?, ?, ?, ?, ?, ?), (?,
     ?, ?, ?, ?, ?, ?), (?, ?, ?, ?, ?, ?, ?), (?, ?, ?, ?, ?, ?, ?), (?, ?, ?, ?, ?, ?, ?), (?, ?, ?, ?, ?, ?, ?);
 
+-- erase messages
+DELETE
+    FROM "outbox_messages"
+    WHERE rowid IN (SELECT t.rowid
+    FROM (SELECT value ->> '$.c0' AS position, value ->> '$.c1' AS lane
+    FROM json_each(?)) b CROSS JOIN "outbox_messages" t ON t.position = b.position AND t.lane = b.lane);
+
 -- extend lanes
-INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token) SELECT b.lane, b.subscriber, b.head,
-    b.tail, b.pending, b.due_at, b.token
+INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, fair, due_at, token) SELECT b.lane, b.subscriber,
+    b.head, b.tail, b.pending, b.fair, b.due_at, b.token
     FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS subscriber, value ->> '$.c2' AS head, value ->> '$.c3' AS
-    tail, value ->> '$.c4' AS pending, value ->> '$.c5' AS due_at, value ->> '$.c6' AS token
+    tail, value ->> '$.c4' AS pending, value ->> '$.c5' AS fair, value ->> '$.c6' AS due_at, value ->> '$.c7' AS token
     FROM json_each(?)) b
     WHERE true ON CONFLICT (lane, subscriber) DO UPDATE SET head = CASE WHEN "outbox_lanes".pending = 0 AND
-    "outbox_lanes".token IS NULL THEN excluded.head ELSE "outbox_lanes".head END, due_at = CASE WHEN
-    "outbox_lanes".pending = 0 AND "outbox_lanes".due_at >= ? THEN ? ELSE "outbox_lanes".due_at END, tail =
+    "outbox_lanes".token IS NULL THEN excluded.head ELSE "outbox_lanes".head END, fair = CASE WHEN
+    "outbox_lanes".pending = 0 AND "outbox_lanes".due_at >= ? THEN excluded.fair ELSE "outbox_lanes".fair END, due_at =
+    CASE WHEN "outbox_lanes".pending = 0 AND "outbox_lanes".due_at >= ? THEN ? ELSE "outbox_lanes".due_at END, tail =
     excluded.tail, pending = "outbox_lanes".pending + excluded.pending;
+
+-- find a position by time
+SELECT position AS c0, routed_at AS c1
+    FROM "outbox_messages"
+    WHERE position <> 0 AND position >= ?
+    ORDER BY position LIMIT 1;
+
+-- find a timer
+SELECT seq
+    FROM "outbox_timers"
+    WHERE id = ? AND due_at > (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000);
 
 -- find blocked keys
 SELECT b.lane AS c0, (SELECT flags
@@ -219,12 +257,24 @@ SELECT t.subscriber AS c0, t.token AS c1, t.due_at AS c2, t.pack AS c3
     FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS subscriber
     FROM json_each(?)) b CROSS JOIN "outbox_lanes" t ON t.lane = b.lane AND t.subscriber = b.subscriber;
 
+-- find lanes without a group
+SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
+    FROM "outbox_lanes" t
+    WHERE subscriber = ? AND due_at > 0 AND fair = 0 LIMIT ?;
+
 -- find messages
 SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
     t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
     WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
     FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS position
     FROM json_each(?)) b CROSS JOIN "outbox_messages" t ON t.lane = b.lane AND t.position = b.position;
+
+-- find messages' timers
+SELECT t.id AS c0, t.name AS c1, t.seq AS c2, t.message AS c3, t.due_at AS c4, (CAST(round((julianday('now') -
+    2440587.5) * 86400000) AS INTEGER) * 1000) AS c5
+    FROM (SELECT value ->> '$.c0' AS due_at, value ->> '$.c1' AS seq
+    FROM json_each(?)) b CROSS JOIN "outbox_timers" t ON t.due_at = b.due_at AND t.seq = b.seq;
 
 -- find routed messages by id
 SELECT t.id AS c0, t.event_type AS c1
@@ -239,14 +289,75 @@ SELECT t.id
     FROM (SELECT value ->> '$.c0' AS id
     FROM json_each(?)) b CROSS JOIN "outbox_inbox" t ON t.id = b.id AND t.token = ?;
 
--- find untaken messages
-SELECT t.position AS c0, t.lane AS c1
-    FROM "outbox_messages" t
-    WHERE t.position < 0 AND NOT ((t.flags & 4) <> 0) AND t.routed_at <= ? AND t.position < ?
-    ORDER BY t.position DESC LIMIT 1000;
+-- find timers that are over
+SELECT id
+    FROM "outbox_timers"
+    WHERE due_at <= ?
+    ORDER BY due_at LIMIT ?;
+
+-- find what can be erased
+SELECT t.lane AS c0, t.position AS c1, CASE WHEN t.position NOT BETWEEN (SELECT coalesce(min(head), 0)
+    FROM "outbox_lanes"
+    WHERE lane = -9223372036854775807) AND (SELECT coalesce(max(tail), 0)
+    FROM "outbox_lanes"
+    WHERE lane = -9223372036854775807) AND (SELECT 1
+    FROM "outbox_lanes" l
+    WHERE l.lane = t.lane AND t.position <= l.tail AND (t.position >= l.head OR instr(l.progress, '"set_aside') > 0)
+    LIMIT 1) IS NULL AND (SELECT 1
+    FROM "outbox_dead_letters" d
+    WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL AND (SELECT 1
+    FROM "outbox_lanes" l
+    WHERE l.lane = t.lane AND instr(l.trouble, concat('"position":', t.position, ',')) > 0 LIMIT 1) IS NULL THEN 1 ELSE
+    0 END AS c2
+    FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS position
+    FROM json_each(?)) b CROSS JOIN "outbox_messages" t ON t.lane = b.lane AND t.position = b.position;
+
+-- forget completions
+DELETE
+    FROM "outbox_marks"
+    WHERE rowid IN (SELECT t.rowid
+    FROM (SELECT value ->> '$.c0' AS position, value ->> '$.c1' AS handler
+    FROM json_each(?)) b CROSS JOIN "outbox_marks" t ON t.position = b.position AND t.handler = b.handler);
 
 -- give a handler's settings back
 ;
+
+-- go through messages
+SELECT t.lane AS c0, t.flags AS c1, t.id AS c2, t.event_type AS c3, t.aggregate_id AS c4, t.topic AS c5, t.source AS
+    c6, t.content_type AS c7, t.position AS c8, t.created_at AS c9, t.ready_at AS c10, t.size AS c11, t.flags AS c12,
+    CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c13, CASE WHEN 1 = 0 THEN t.payload END AS c14
+    FROM "outbox_messages" t
+    WHERE t.position <> 0 AND t.routed_at <= ? AND t.position < ?
+    ORDER BY t.position DESC LIMIT 1000;
+
+-- go through unrouted messages
+SELECT t.seq AS c0, coalesce((nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), 0) AS c1, CASE WHEN typeof(t.id) = 'text' AND length(t.id) = 36 THEN t.id ELSE
+    (SELECT lower(printf('%s-%s-%s-%s-%s', substr(h, 1, 8), substr(h, 9, 4), substr(h, 13, 4), substr(h, 17, 4),
+    substr(h, 21)))
+    FROM (SELECT CASE length(t.id) WHEN 16 THEN hex(t.id) ELSE replace(t.id, '-', '') END AS h)) END AS c2,
+    CAST(t.event_type AS TEXT) AS c3, CASE WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN
+    CAST(t.aggregate_id AS TEXT) END AS c4, CASE WHEN octet_length(trim(t.topic)) > 0 THEN substr(CAST(t.topic AS TEXT),
+    1, 2048) END AS c5, CASE WHEN octet_length(trim(t.source)) > 0 THEN substr(CAST(t.source AS TEXT), 1, 2048) END AS
+    c6, CASE WHEN octet_length(trim(t.content_type)) > 0 THEN substr(CAST(t.content_type AS TEXT), 1, 2048) END AS c7, 0
+    AS c8, coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)) AS
+    c9, max(coalesce((nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.ready_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), 0), coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) *
+    86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) -
+    2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) *
+    86400000) AS INTEGER) * 1000))) AS c10, (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload),
+    0) + coalesce(octet_length(t.headers), 0)) AS c11, 0 AS c12, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS
+    c13, CASE WHEN 1 = 0 THEN CAST(CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(t.payload, x'') END AS BLOB) END AS c14
+    FROM "outbox" t
+    WHERE t.due_day > julianday('now') AND t.seq = 10 AND coalesce((nullif(max(CAST(round((julianday(t.created_at) -
+    2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) * 1000),
+    (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
+    1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)) <= ? AND t.seq > ?
+    ORDER BY t.seq LIMIT 1000;
 
 -- group dead letters
 SELECT d.subscriber AS c0, d.handler AS c1, d.event_type AS c2, d.error AS c3, count(*) AS c4, max(d.dead_at) AS c5
@@ -262,31 +373,75 @@ SELECT t.event_type AS c0, count(*) AS c1, count(CASE WHEN (t.flags & 4) <> 0 TH
 
 -- list dead letters
 SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
-    d.attempts AS c6, d.progress AS c7, d.replaying AS c8, t.id AS c9, t.aggregate_id AS c10, d.dead_at AS c11
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8, t.id AS c9, t.aggregate_id AS c10, d.dead_at AS c11, CASE
+    WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c12
     FROM "outbox_dead_letters" d LEFT JOIN "outbox_messages" t ON t.lane = d.lane AND t.position = d.position
     WHERE d.position <> 0 AND d.replaying = 0
     ORDER BY d.position, d.subscriber LIMIT 9;
 
+-- list delayed messages
+SELECT t.seq AS c0, coalesce((nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), 0) AS c1, CASE WHEN typeof(t.id) = 'text' AND length(t.id) = 36 THEN t.id ELSE
+    (SELECT lower(printf('%s-%s-%s-%s-%s', substr(h, 1, 8), substr(h, 9, 4), substr(h, 13, 4), substr(h, 17, 4),
+    substr(h, 21)))
+    FROM (SELECT CASE length(t.id) WHEN 16 THEN hex(t.id) ELSE replace(t.id, '-', '') END AS h)) END AS c2,
+    CAST(t.event_type AS TEXT) AS c3, CASE WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN
+    CAST(t.aggregate_id AS TEXT) END AS c4, CASE WHEN octet_length(trim(t.topic)) > 0 THEN substr(CAST(t.topic AS TEXT),
+    1, 2048) END AS c5, CASE WHEN octet_length(trim(t.source)) > 0 THEN substr(CAST(t.source AS TEXT), 1, 2048) END AS
+    c6, CASE WHEN octet_length(trim(t.content_type)) > 0 THEN substr(CAST(t.content_type AS TEXT), 1, 2048) END AS c7, 0
+    AS c8, coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)) AS
+    c9, max(coalesce((nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000),
+    31536000000) * 1000), (nullif(max(CAST(round((julianday(t.ready_at) - 2440587.5) * 86400000) AS INTEGER),
+    31536000000), 31536000000) * 1000), 0), coalesce((nullif(max(CAST(round((julianday(t.created_at) - 2440587.5) *
+    86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (nullif(max(CAST(round((julianday(t.deliver_at) -
+    2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) * 1000), (CAST(round((julianday('now') - 2440587.5) *
+    86400000) AS INTEGER) * 1000))) AS c10, (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload),
+    0) + coalesce(octet_length(t.headers), 0)) AS c11, 0 AS c12, CASE WHEN
+    (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
+    0)) <= 4096 THEN CAST(t.headers AS TEXT) END AS c13, CASE WHEN (coalesce(nullif(octet_length(t.payload_bytes), 0),
+    octet_length(t.payload), 0) + coalesce(octet_length(t.headers), 0)) <= 4096 THEN CAST(CASE WHEN
+    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c14
+    FROM "outbox" t
+    WHERE t.seq > 0 AND t.due_day > julianday('now')
+    ORDER BY t.due_day, t.seq LIMIT 9 OFFSET 0;
+
 -- list stalled lanes
 SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
-    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
     FROM "outbox_lanes" t
-    WHERE t.state <> 0
+    WHERE t.state > 0
     ORDER BY t.head, t.subscriber LIMIT 9;
 
 -- lock due lanes
 SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
-    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
     FROM "outbox_lanes" t
     WHERE subscriber = ? AND due_at > 0 AND due_at BETWEEN ? AND ? + (CAST(round((julianday('now') - 2440587.5) *
     86400000) AS INTEGER) * 1000)
     ORDER BY due_at LIMIT ?;
 
+-- lock groups' due lanes
+SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
+    FROM "outbox_lanes" t
+    WHERE subscriber = ? AND fair > 0 AND fair > ? AND fair <= ? AND due_at + 0 <= (CAST(round((julianday('now') -
+    2440587.5) * 86400000) AS INTEGER) * 1000)
+    ORDER BY fair, due_at LIMIT ?;
+
 -- lock lanes
 SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
-    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11
+    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
     FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS subscriber
     FROM json_each(?)) b CROSS JOIN "outbox_lanes" t ON t.lane = b.lane AND t.subscriber = b.subscriber;
+
+-- lock timers
+INSERT INTO "outbox_timers" (id, name, due_at, seq, message) SELECT b.id, b.name, b.due_at, b.seq, b.message
+    FROM (SELECT value ->> '$.c0' AS id, value ->> '$.c1' AS name, value ->> '$.c2' AS due_at, value ->> '$.c3' AS seq,
+    value ->> '$.c4' AS message
+    FROM json_each(?)) b
+    WHERE true ON CONFLICT (id) DO UPDATE SET id = "outbox_timers".id;
 
 -- mark completions
 INSERT INTO "outbox_marks" (position, handler) SELECT b.position, b.handler
@@ -336,6 +491,20 @@ SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d
     FROM "outbox_dead_letters" d
     WHERE lane = ? AND position >= ?;
 
+-- read dead letters by position
+SELECT d.lane AS c0, d.subscriber AS c1, d.position AS c2, d.event_type AS c3, d.handler AS c4, d.error AS c5,
+    d.attempts AS c6, d.progress AS c7, d.replaying AS c8
+    FROM "outbox_dead_letters" d
+    WHERE position <> 0 AND position BETWEEN 1 AND 6 AND subscriber = ?;
+
+-- read history
+SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
+    t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
+    WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
+    FROM "outbox_messages" t
+    WHERE t.position <> 0 AND t.position >= ? AND t.position < ?
+    ORDER BY t.position LIMIT ?;
+
 -- read lanes' messages
 SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
     t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
@@ -363,6 +532,11 @@ SELECT t.position AS c0, t.handler AS c1
     FROM (SELECT value ->> '$.c0' AS position
     FROM json_each(?)) b CROSS JOIN "outbox_marks" t ON t.position = b.position;
 
+-- read marks by position
+SELECT t.position AS c0, t.handler AS c1
+    FROM "outbox_marks" t
+    WHERE position BETWEEN 1 AND 6;
+
 -- read new and scheduled messages
 SELECT *
     FROM (SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.due_day IS NULL THEN 0 WHEN t.due_day < 2440952.5 THEN 1 ELSE 2
@@ -387,8 +561,9 @@ SELECT *
     (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
     1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000))) AS c12,
     (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
-    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c15, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
-    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c16
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 OR octet_length(CAST(t.headers AS TEXT)) <= 262144 THEN CAST(t.headers AS
+    TEXT) END AS c15, CASE WHEN 1 = 0 THEN CAST(CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(t.payload, x'') END AS BLOB) END AS c16
     FROM "outbox" t
     WHERE t.due_day IS NULL AND t.seq > 0 AND t.seq > ?
     ORDER BY due_day, seq LIMIT ?) a
@@ -415,8 +590,9 @@ SELECT *
     (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
     1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000))) AS c12,
     (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
-    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c15, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
-    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c16
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 OR octet_length(CAST(t.headers AS TEXT)) <= 262144 THEN CAST(t.headers AS
+    TEXT) END AS c15, CASE WHEN 1 = 0 THEN CAST(CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(t.payload, x'') END AS BLOB) END AS c16
     FROM "outbox" t
     WHERE t.seq > 0 AND t.due_day < 2440952.5
     ORDER BY due_day, seq LIMIT ?) b
@@ -443,8 +619,9 @@ SELECT *
     (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
     1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000))) AS c12,
     (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
-    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c15, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
-    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c16
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 OR octet_length(CAST(t.headers AS TEXT)) <= 262144 THEN CAST(t.headers AS
+    TEXT) END AS c15, CASE WHEN 1 = 0 THEN CAST(CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(t.payload, x'') END AS BLOB) END AS c16
     FROM "outbox" t
     WHERE t.seq > 0 AND t.due_day >= 2440952.5 AND t.due_day <= julianday('now')
     ORDER BY due_day, seq LIMIT ?) c;
@@ -472,8 +649,9 @@ SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.due_day IS NULL THEN 0 WHEN t.due
     (nullif(max(CAST(round((julianday(t.deliver_at) - 2440587.5) * 86400000) AS INTEGER), 31536000000), 31536000000) *
     1000), (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000))) AS c12,
     (coalesce(nullif(octet_length(t.payload_bytes), 0), octet_length(t.payload), 0) + coalesce(octet_length(t.headers),
-    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c15, CASE WHEN 1 = 0 THEN CAST(CASE WHEN
-    octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE coalesce(t.payload, x'') END AS BLOB) END AS c16
+    0)) AS c13, 0 AS c14, CASE WHEN 1 = 0 OR octet_length(CAST(t.headers AS TEXT)) <= 262144 THEN CAST(t.headers AS
+    TEXT) END AS c15, CASE WHEN 1 = 0 THEN CAST(CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
+    coalesce(t.payload, x'') END AS BLOB) END AS c16
     FROM "outbox" t
     WHERE t.due_day IS NULL AND t.seq > 0 AND t.seq > ?
     ORDER BY due_day, seq LIMIT ?;
@@ -486,7 +664,7 @@ SELECT t.position AS c0, t.lane AS c1, t.size AS c2, CASE WHEN t.routed_at > ? T
     FROM "outbox_lanes"
     WHERE lane = -9223372036854775807) AND (SELECT 1
     FROM "outbox_lanes" l
-    WHERE l.lane = t.lane AND t.position <= l.tail AND (t.position >= l.head OR instr(l.progress, '"set_aside"') > 0)
+    WHERE l.lane = t.lane AND t.position <= l.tail AND (t.position >= l.head OR instr(l.progress, '"set_aside') > 0)
     LIMIT 1) IS NULL AND (SELECT 1
     FROM "outbox_dead_letters" d
     WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL THEN 1 ELSE 0 END AS c3
@@ -520,10 +698,17 @@ SELECT version AS c0, readable_by AS c1
 -- read the time
 SELECT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000);
 
+-- read timers
+SELECT t.id AS c0, t.name AS c1, t.seq AS c2, t.message AS c3, t.due_at AS c4, (CAST(round((julianday('now') -
+    2440587.5) * 86400000) AS INTEGER) * 1000) AS c5
+    FROM (SELECT value ->> '$.c0' AS id
+    FROM json_each(?)) b CROSS JOIN "outbox_timers" t ON t.id = b.id;
+
 -- read waiting messages
 SELECT t.flags AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
     t.content_type AS c6, t.position AS c7, t.created_at AS c8, t.ready_at AS c9, t.size AS c10, t.flags AS c11, CASE
-    WHEN 1 = 0 THEN CAST(t.headers AS TEXT) END AS c12, CASE WHEN 1 = 0 THEN t.payload END AS c13
+    WHEN 1 = 0 OR octet_length(CAST(t.headers AS TEXT)) <= 262144 THEN CAST(t.headers AS TEXT) END AS c12, CASE WHEN 1 =
+    0 THEN t.payload END AS c13
     FROM "outbox_messages" t
     WHERE t.position < 0 AND t.position < ?
     ORDER BY t.position DESC LIMIT ?;
@@ -578,10 +763,10 @@ SELECT CASE WHEN typeof(t.id) = 'text' AND length(t.id) = 36 THEN t.id ELSE (SEL
     FROM (SELECT CASE length(t.id) WHEN 16 THEN hex(t.id) ELSE replace(t.id, '-', '') END AS h)) END AS TEXT)) = ?
     ORDER BY t.seq + 0 DESC LIMIT 1;
 
--- take the lock for pruning
-SELECT id
-    FROM "outbox_state"
-    WHERE id = 2;
+-- take the history lock
+SELECT s.roster AS c0, s.next_position AS c1
+    FROM "outbox_state" s
+    WHERE s.id = 2;
 
 -- take the route lock
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
@@ -620,7 +805,15 @@ SELECT 1
     WHERE 1 = 0
     UNION ALL SELECT 1
     FROM "outbox_schema"
+    WHERE 1 = 0
+    UNION ALL SELECT 1
+    FROM "outbox_timers"
     WHERE 1 = 0;
+
+-- try the history lock
+SELECT s.roster AS c0, s.next_position AS c1
+    FROM "outbox_state" s
+    WHERE s.id = 2;
 
 -- try the route lock
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
@@ -641,6 +834,10 @@ SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s
 -- undo a handler's settings
 ;
 
+-- write a backfill's cursor
+UPDATE "outbox_state" SET roster = ?, next_position = ?
+    WHERE id = 2;
+
 -- write dead letters
 INSERT INTO "outbox_dead_letters" (lane, position, subscriber, dead_at, attempts, replaying, event_type, handler,
     error, progress) SELECT b.lane, b.position, b.subscriber, b.dead_at, b.attempts, b.replaying, b.event_type,
@@ -654,17 +851,18 @@ INSERT INTO "outbox_dead_letters" (lane, position, subscriber, dead_at, attempts
     error = excluded.error, progress = excluded.progress;
 
 -- write lanes
-INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token, step, deaths, letters, state,
+INSERT INTO "outbox_lanes" (lane, subscriber, head, tail, pending, due_at, token, step, deaths, letters, state, fair,
     progress, trouble) SELECT b.lane, b.subscriber, b.head, b.tail, b.pending, b.due_at, b.token, b.step, b.deaths,
-    b.letters, b.state, b.progress, b.trouble
+    b.letters, b.state, b.fair, b.progress, b.trouble
     FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS subscriber, value ->> '$.c2' AS head, value ->> '$.c3' AS
     tail, value ->> '$.c4' AS pending, value ->> '$.c5' AS due_at, value ->> '$.c6' AS token, value ->> '$.c7' AS step,
-    value ->> '$.c8' AS deaths, value ->> '$.c9' AS letters, value ->> '$.c10' AS state, value ->> '$.c11' AS progress,
-    value ->> '$.c12' AS trouble
+    value ->> '$.c8' AS deaths, value ->> '$.c9' AS letters, value ->> '$.c10' AS state, value ->> '$.c11' AS fair,
+    value ->> '$.c12' AS progress, value ->> '$.c13' AS trouble
     FROM json_each(?)) b
     WHERE true ON CONFLICT (lane, subscriber) DO UPDATE SET head = excluded.head, tail = excluded.tail, pending =
     excluded.pending, due_at = excluded.due_at, token = excluded.token, step = excluded.step, deaths = excluded.deaths,
-    letters = excluded.letters, state = excluded.state, progress = excluded.progress, trouble = excluded.trouble;
+    letters = excluded.letters, state = excluded.state, fair = excluded.fair, progress = excluded.progress, trouble =
+    excluded.trouble;
 
 -- write the route state
 UPDATE "outbox_state" SET next_position = ?, roster = ?, rescan = ?, blocked = ?, packed = ?
@@ -673,3 +871,11 @@ UPDATE "outbox_state" SET next_position = ?, roster = ?, rescan = ?, blocked = ?
 -- write the topology
 UPDATE "outbox_topology" SET document = ?
     WHERE id = 1;
+
+-- write timers
+INSERT INTO "outbox_timers" (id, name, due_at, seq, message) SELECT b.id, b.name, b.due_at, b.seq, b.message
+    FROM (SELECT value ->> '$.c0' AS id, value ->> '$.c1' AS name, value ->> '$.c2' AS due_at, value ->> '$.c3' AS seq,
+    value ->> '$.c4' AS message
+    FROM json_each(?)) b
+    WHERE true ON CONFLICT (id) DO UPDATE SET name = excluded.name, due_at = excluded.due_at, seq = excluded.seq,
+    message = excluded.message;

@@ -264,6 +264,10 @@ impl Tx {
         with_tx!(self, outbox, tx => outbox.enqueue(tx, &events).await)
     }
 
+    pub async fn cancel(&mut self, timer: &str) -> Result<bool, Error> {
+        with_tx!(self, outbox, tx => outbox.cancel(tx, timer).await)
+    }
+
     pub async fn sql(&mut self, sql: &str) -> sqlx::Result<()> {
         with_tx!(self, _, tx => sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut **tx).await.map(drop))
     }

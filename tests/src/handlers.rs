@@ -92,6 +92,22 @@ mod translate {
     }
 }
 
+mod remind {
+    use super::*;
+
+    /// It sets the key's timer, unless it is a second run.
+    #[handler(subscriber = "reminders")]
+    async fn remind(event: &Other, spy: State<Spy>, ctx: &Context) -> Result<outbox::Events, Failure> {
+        spy.handle(ctx, event.n).await?;
+        let mut events = outbox::Events::from_iter([Step::new(&event.key, event.n)]);
+        if spy.calls("remind").iter().all(|call| call.n != event.n || call.repeats == 0) {
+            let later = outbox::Envelope::new(Step::new(&event.key, 100 + event.n)).timer(&event.key);
+            events.push(later.delay(std::time::Duration::from_secs(3600)));
+        }
+        Ok(events)
+    }
+}
+
 macro_rules! batch_handlers {
     ($($module:ident: $handler:ident($event:ident) $(, batch = $most:literal)?;)*) => {$(
         mod $module {

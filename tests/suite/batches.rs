@@ -299,7 +299,8 @@ async fn a_lost_lease_keeps_a_batch_from_committing(db: Db) {
     db.send(dealt(2, 2)).await;
     until_routed(&db).await;
     router.shutdown().await.unwrap();
-    let (session, capacity) = (session(&db), Capacity { lanes: 2, messages: 2, per_lane: 1, largest_body: 0 });
+    let (session, capacity) =
+        (session(&db), Capacity { lanes: 2, messages: 2, per_lane: 1, largest_body: 0, ..Default::default() });
     let claims = session.leasing.claim(&"main".into(), Priority::Fresh, &capacity).await.unwrap();
     let mark = |claim: &outbox::store::Claim| Mark {
         lane: claim.lane.id.clone(),

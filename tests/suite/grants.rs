@@ -52,6 +52,12 @@ async fn the_listed_grants_are_enough(db: Db) {
     for table in ["outbox", "outbox_state", "outbox_messages"] {
         producer.grant(&db, "SELECT", table).await;
     }
+    producer.grant(&db, "DELETE", "outbox").await;
+    producer.grant(&db, READ_AND_WRITE, "outbox_timers").await;
+    let mut tx = producer.db.begin().await;
+    tx.enqueue(Envelope::new(Step::new("a", 9)).delay(HOUR).timer("timer")).await.unwrap();
+    assert!(tx.cancel("timer").await.unwrap());
+    tx.commit().await.unwrap();
     producer.db.receive([Incoming::new("peer", "1", "test.step.v1", r#"{"key":"b","n":2}"#)]).await.unwrap();
 
     let spy = Spy::ok();

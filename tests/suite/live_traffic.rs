@@ -165,7 +165,8 @@ async fn a_handlers_connection_that_was_closed_while_idle_costs_nothing(db: Db) 
 async fn bodies_like_the_last_are_read_with_their_messages(db: Db) {
     let db = usual(db);
     let session = router(&db).await;
-    let capacity = |largest_body| Capacity { lanes: 10, messages: 10, per_lane: 10, largest_body };
+    let capacity =
+        |largest_body| Capacity { lanes: 10, messages: 10, per_lane: 10, largest_body, ..Default::default() };
     // PostgreSQL compresses each of these, and so cannot tell its size without reading it.
     let send = async |key: &str, bytes: usize| {
         let body = format!("\"{}\"", "x".repeat(bytes - 2));

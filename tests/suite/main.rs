@@ -11,9 +11,13 @@ mod contract;
 mod dead_letters;
 mod delivery;
 mod deploys;
+mod erasing;
+mod fairness;
 mod fast_paths;
 mod foreign_rows;
 mod grants;
+mod headers;
+mod history;
 mod inbox;
 mod isolation;
 mod keys_and_names;
@@ -29,6 +33,7 @@ mod schema;
 mod sql;
 mod start;
 mod test_kit;
+mod timers;
 mod transactions;
 mod upgrades;
 mod waiting;
@@ -46,13 +51,14 @@ mod prelude {
 
     pub const HOUR: Duration = Duration::from_secs(3600);
 
-    pub const TABLES: [&str; 10] = [
+    pub const TABLES: [&str; 11] = [
         "outbox",
         "outbox_messages",
         "outbox_lanes",
         "outbox_dead_letters",
         "outbox_marks",
         "outbox_inbox",
+        "outbox_timers",
         "outbox_relays",
         "outbox_topology",
         "outbox_state",
@@ -87,6 +93,20 @@ mod prelude {
         })
         .await;
         found.unwrap()
+    }
+
+    /// Waits until a connection waits for another's insert.
+    pub async fn until_an_insert_waits(db: &Db) {
+        let waiting = db.kind.pick(
+            "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'",
+            "information_schema.processlist WHERE db = database() AND info LIKE 'INSERT INTO%'",
+            "",
+        );
+        until("an insert waits", async || db.count(waiting).await > 0).await;
+    }
+
+    pub fn of_tenant<T: outbox::Emit>(tenant: &str, events: T) -> Envelope<T> {
+        Envelope::new(events).header("tenant", tenant)
     }
 
     /// Registers these modules' handlers, and routes for them, without running them.

@@ -74,12 +74,7 @@ async fn of_two_that_race_one_writes(db: Db) {
         second.sql("SELECT 1 FROM outbox_inbox").await.unwrap();
         first.enqueue(once(0..1, key)).await.unwrap();
         let end_the_first = async {
-            let waiting = db.kind.pick(
-                "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'",
-                "information_schema.processlist WHERE db = database() AND info LIKE 'INSERT INTO%'",
-                "",
-            );
-            until("the second waits", async || db.count(waiting).await > 0).await;
+            until_an_insert_waits(&db).await;
             if first_commits { first.commit().await } else { first.rollback().await }.unwrap();
         };
         let (written, ()) = tokio::join!(second.enqueue(once(1..2, key)), end_the_first);

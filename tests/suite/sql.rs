@@ -67,6 +67,7 @@ async fn work(db: &Db) {
         _ => None,
     });
     let config = spy.config(&["first", db.kind.name()]).publisher("broker", spy.clone()).concurrency(1);
+    let config = config.subscriber("broker", |s| s.fair_by("tenant"));
     let harness = with_outbox!(db, outbox => Harness::start(outbox.clone(), config).await.unwrap());
     let large = Envelope::new(Step::new("large", 0)).header("padding", "x".repeat(5000));
     let ids = db.send((steps("dead", 0..2), steps("retried", 0..2), Step::new("discarded", 0), large)).await;
@@ -80,7 +81,15 @@ async fn work(db: &Db) {
     db.message(ids[0]).await.and(db.history("dead", 9).await).and(db.waiting(&all).await).unwrap();
     db.discard(&Filter::all().key("discarded")).await.and(db.replay(&all).await).and(db.retry_now(&all).await).unwrap();
     db.discard_waiting(&all).await.unwrap();
+    let timer = |name| Envelope::new(Step::new("timer", 0)).delay(2 * HOUR).timer(name);
+    db.send([timer("by name"), timer("by filter")]).await;
+    let mut tx = db.begin().await;
+    tx.cancel("by name").await.unwrap();
+    tx.commit().await.unwrap();
+    db.delayed(&all, 9).await.and(db.cancel_delayed(&Filter::all().timer("by filter")).await).unwrap();
     harness.advance(HOUR).await.unwrap();
+    db.redeliver("main", &Filter::all().handler("write").since(std::time::UNIX_EPOCH)).await.unwrap();
+    harness.run_until_idle().await.and(db.erase(&Filter::all().key("dead")).await).unwrap();
     db.prune(ms(0), |_| {}).await.unwrap();
     harness.stop().await.unwrap();
 

@@ -12,6 +12,7 @@
 
 mod config;
 mod consume;
+mod producer;
 mod series;
 
 use std::{
@@ -21,13 +22,12 @@ use std::{
 
 pub use consume::KafkaConsumer;
 use outbox::{Error, Failure, Message, Publisher, ResultExt};
-use parking_lot::Mutex;
 pub use rdkafka;
 use rdkafka::{
     ClientConfig,
     error::{KafkaError, RDKafkaErrorCode as Code},
     message::{Header, OwnedHeaders},
-    producer::{FutureProducer, FutureRecord, Producer},
+    producer::{FutureProducer, FutureRecord},
 };
 
 use crate::{
@@ -42,8 +42,7 @@ const ONE_BY_ONE_FOR: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Kafka {
     config: ClientConfig,
-    /// librdkafka reconnects by itself, so this is replaced only after a fatal error.
-    producer: Arc<Mutex<Option<Arc<Detached<FutureProducer>>>>>,
+    producers: Arc<producer::LazyProducer>,
     series: Arc<series::Series>,
     sending: Sending,
 }
@@ -61,20 +60,10 @@ impl Kafka {
     pub fn from_config(config: ClientConfig) -> Result<Self, Error> {
         config::check(&config).map(|()| Self {
             config,
-            producer: Arc::default(),
+            producers: Arc::default(),
             series: Arc::default(),
             sending: Sending::default(),
         })
-    }
-
-    fn producer(&self) -> Result<Arc<Detached<FutureProducer>>, KafkaError> {
-        let mut current = self.producer.lock();
-        match current.clone().filter(|producer| producer.client().fatal_error().is_none()) {
-            Some(producer) => Ok(producer),
-            None => Ok(current
-                .insert(Arc::new(Detached::new(config::producer(&self.config, self.sending.timeout).create()?)))
-                .clone()),
-        }
     }
 }
 
@@ -85,7 +74,8 @@ impl Publisher for Kafka {
             producer.send(record(message, &self.sending), Duration::ZERO).await.map(drop).map_err(|(error, _)| error)
         };
         let sent = async {
-            let mut outcome = send(&*self.producer().unavailable()?).await;
+            let producer = self.producers.get(|| config::producer(&self.config, self.sending.timeout)).unavailable()?;
+            let mut outcome = send(&producer).await;
             // A broker refuses a whole batch for one record's sake, so only its answer to this one alone counts.
             if outcome.as_ref().is_err_and(refuses_content) {
                 let mut alone = config::producer(&self.config, self.sending.timeout);

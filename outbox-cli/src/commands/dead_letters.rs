@@ -1,7 +1,6 @@
 use anyhow::{Result, ensure};
 use outbox_sqlx::admin::{Admin, Cursor, Filter};
 
-use super::checked;
 use crate::{
     output::{Output, counted, note, optional, time},
     selection::{Limit, Selection, Targets},
@@ -36,12 +35,12 @@ impl DeadLetters {
         let (targets, is_replay) = match self.command {
             None => return list(admin, output, Filter::all(), Limit::default(), None).await,
             Some(Command::List { selection, limit, after }) => {
-                return list(admin, output, selection.filter(), limit, after).await;
+                return list(admin, output, selection.filter(admin).await?, limit, after).await;
             }
             Some(Command::Replay(targets)) => (targets, true),
             Some(Command::Discard(targets)) => (targets, false),
         };
-        let filter = admin.as_of_now(checked(admin, targets.filter()?).await?).await?;
+        let filter = admin.as_of_now(targets.filter(admin).await?).await?;
         let count =
             if is_replay { admin.count_dead_letters(&filter).await? } else { admin.count_discardable(&filter).await? };
         if let Some(id) = filter.id {
@@ -74,8 +73,7 @@ async fn list(admin: &Admin, output: Output, filter: Filter, limit: Limit, after
         "No dead letter matches."
     };
     let limit = limit.of(output);
-    let mut letters =
-        admin.dead_letters_after(&checked(admin, filter).await?, after.as_ref(), limit.saturating_add(1)).await?;
+    let mut letters = admin.dead_letters_after(&filter, after.as_ref(), limit.saturating_add(1)).await?;
     let has_more = letters.len() > limit;
     letters.truncate(limit);
     output.list(&letters, none, ["id", "event", "key", "handler", "tries", "given up", "error"], |letter| {

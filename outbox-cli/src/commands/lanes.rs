@@ -24,10 +24,10 @@ enum Command {
 
 impl Lanes {
     pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
-        let filter = self.selection.filter();
+        let filter = self.selection.filter(admin).await?;
         if let Some(Command::Retry(targets)) = self.command {
             ensure!(filter == Default::default(), "put the filter after `retry`");
-            let filter = super::checked(admin, targets.filter()?).await?;
+            let filter = targets.filter(admin).await?;
             let count =
                 admin.lanes(&filter, usize::MAX).await?.iter().filter(|lane| lane.retry_in.is_some()).count() as u64;
             ensure!(count > 0 || filter.id.is_none(), "no lane is waiting to retry that message: see `outbox lanes`");
@@ -36,7 +36,7 @@ impl Lanes {
             }
             return output.change("Retried", "lane", admin.retry_now(&filter)).await;
         }
-        let lanes = admin.lanes(&super::checked(admin, filter).await?, self.limit.of(output)).await?;
+        let lanes = admin.lanes(&filter, self.limit.of(output)).await?;
         let headings = ["key", "state", "handler", "event", "id", "tries", "pending", "age", "retry in", "error"];
         output.list(&lanes, "No lane is retrying, slow, held or blocked.", headings, |lane| {
             [

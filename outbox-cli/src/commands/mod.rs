@@ -1,7 +1,10 @@
 pub mod dashboard;
 pub mod dead_letters;
+pub mod delayed;
+pub mod erase;
 pub mod lanes;
 pub mod prune;
+pub mod redeliver;
 pub mod relay;
 pub mod retention;
 pub mod show;
@@ -9,21 +12,13 @@ pub mod status;
 pub mod subscribers;
 pub mod waiting;
 
-use outbox_sqlx::admin::{Admin, Filter, SubscriberStatus};
+use outbox_sqlx::admin::{Admin, SubscriberStatus};
 
 /// The subscriber of this name, which is typed in any letter case where that is not ambiguous.
-async fn subscriber(admin: &Admin, name: &str) -> anyhow::Result<SubscriberStatus> {
+pub async fn subscriber(admin: &Admin, name: &str) -> anyhow::Result<SubscriberStatus> {
     let (status, name) = (admin.status().await?, name.trim());
     let alike: Vec<_> = status.subscribers.iter().filter(|known| known.name.eq_ignore_ascii_case(name)).collect();
     let names: Vec<_> = status.subscribers.iter().map(|known| &known.name).collect();
     let found = status.subscriber(name).or(alike.first().copied().filter(|_| alike.len() == 1));
     found.cloned().ok_or_else(|| anyhow::anyhow!("there is no subscriber {name:?}; the subscribers are {names:?}"))
-}
-
-/// A mistyped subscriber must not read as "nothing is wrong".
-async fn checked(admin: &Admin, mut filter: Filter) -> anyhow::Result<Filter> {
-    if let Some(name) = &mut filter.subscriber {
-        *name = subscriber(admin, name).await?.name;
-    }
-    Ok(filter)
 }

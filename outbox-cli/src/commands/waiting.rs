@@ -37,7 +37,7 @@ impl Waiting {
                 |group| [group.event.clone(), group.count.to_string(), group.behind.to_string(), time(group.since)],
             ),
             Some(Command::List { selection, limit }) => {
-                let reports = admin.waiting_messages(&selection.filter(), limit.of(output)).await?;
+                let reports = admin.waiting_messages(&selection.filter(admin).await?, limit.of(output)).await?;
                 output.list(&reports, NONE, ["id", "event", "key", "since", "note"], |report| {
                     let (message, since) = (&report.message, time(report.due_at));
                     let (key, error) = (optional(message.key()), optional(message.headers().get("error")));
@@ -47,7 +47,7 @@ impl Waiting {
                 Ok(())
             }
             Some(Command::Discard(targets)) => {
-                let filter = admin.as_of_now(targets.filter()?).await?;
+                let filter = admin.as_of_now(targets.filter(admin).await?).await?;
                 let count = admin.count_untaken(&filter).await?;
                 ensure!(
                     count > 0 || filter.id.is_none(),

@@ -2,6 +2,7 @@
 
 mod commands;
 mod dashboard;
+mod history;
 mod relay;
 
 use std::process::Stdio;

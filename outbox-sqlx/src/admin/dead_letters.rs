@@ -1,7 +1,7 @@
-use std::{fmt, str::FromStr, time::SystemTime};
+use std::{cmp::Reverse, collections::HashMap, fmt, str::FromStr, time::SystemTime};
 
 use outbox::{
-    Error,
+    Error, Headers,
     store::{DbTime, Position, StoredNumber},
 };
 use serde::Serialize;
@@ -9,11 +9,14 @@ use uuid::Uuid;
 
 use super::{
     filter::{Filter, limit},
-    handle::{Admin, handlers, rfc3339},
+    handle::{Admin, PAGE, handlers, rfc3339},
 };
 use crate::{
     sql::{ProducerText, Result, row},
-    tables::letters::{LaneLetter, LetterColumns},
+    tables::{
+        letters::{LaneLetter, LetterColumns},
+        messages::Bodies,
+    },
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,6 +42,7 @@ row! {
         id: Option<Uuid> = "t.id",
         key: Option<ProducerText> = "t.aggregate_id",
         dead_at: DbTime = "d.dead_at",
+        headers: Option<Vec<u8>> = "CASE WHEN @headers_fit THEN @utf8(@text(t.headers)) END",
     }
 }
 
@@ -135,11 +139,14 @@ impl Admin {
 
     /// The dead letters that match, grouped by error, largest group first.
     pub async fn dead_letter_groups(&self, filter: &Filter, groups: usize) -> Result<Vec<DeadLetterGroup>> {
+        if !filter.headers.is_empty() {
+            return self.group_one_by_one(filter, groups).await;
+        }
         let back = format!(
             "GROUP BY d.subscriber, d.handler, d.event_type, d.error ORDER BY count(*) DESC, max(d.dead_at) DESC {}",
             limit(groups)
         );
-        let query = filter.on_letters().query("group dead letters", &Which::Dead.select("@columns"), &back);
+        let query = filter.on_letters()?.query("group dead letters", &Which::Dead.select("@columns"), &back);
         let group = |GroupRow { subscriber, handler, event, error, count, last_at }| DeadLetterGroup {
             subscriber,
             handlers: handlers(&handler),
@@ -151,8 +158,42 @@ impl Admin {
         Ok(self.db.connect().await?.fetch(query).await?.into_iter().map(group).collect())
     }
 
+    /// For a filter that SQL cannot apply.
+    async fn group_one_by_one(&self, filter: &Filter, most: usize) -> Result<Vec<DeadLetterGroup>> {
+        let mut groups = HashMap::new();
+        self.for_each_letter(
+            filter,
+            Which::Dead,
+            |DeadLetter { subscriber, handlers, event, error, dead_at, .. }| {
+                let cause = (subscriber.clone(), handlers.clone(), event.clone(), error.clone());
+                let group = DeadLetterGroup { subscriber, handlers, event, error, count: 0, last_at: dead_at };
+                let group = groups.entry(cause).or_insert(group);
+                (group.count, group.last_at) = (group.count + 1, group.last_at.max(dead_at));
+            },
+        )
+        .await?;
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_by_key(|group| Reverse((group.count, group.last_at)));
+        groups.truncate(most);
+        Ok(groups)
+    }
+
+    async fn for_each_letter(&self, filter: &Filter, which: Which, mut take: impl FnMut(DeadLetter)) -> Result<()> {
+        let mut cursor = None;
+        loop {
+            let page = self.find_letters(filter, which, cursor.as_ref(), PAGE).await?;
+            let Some(last) = page.last() else { return Ok(()) };
+            cursor = Some(last.report.cursor.clone());
+            page.into_iter().for_each(|found| take(found.report));
+        }
+    }
+
     pub(super) async fn count_letters(&self, filter: &Filter, which: Which) -> Result<u64> {
-        let query = filter.on_letters().query("count dead letters", &which.select("count(*)"), "");
+        if !filter.headers.is_empty() {
+            let mut count = 0;
+            return self.for_each_letter(filter, which, |_| count += 1).await.map(|()| count);
+        }
+        let query = filter.on_letters()?.query("count dead letters", &which.select("count(*)"), "");
         Ok(self.db.connect().await?.fetch_value(query).await?.unwrap_or(0))
     }
 
@@ -163,14 +204,29 @@ impl Admin {
         after: Option<&Cursor>,
         rows: usize,
     ) -> Result<Vec<Found>> {
-        let mut conditions = filter.on_letters();
-        if let Some(Cursor { position, subscriber }) = after {
-            conditions.add("d.position >= ?", Some(*position));
-            conditions.add(&format!("(d.position > {position} OR d.subscriber > ?)"), Some(&**subscriber));
+        let (mut after, mut found) = (after.cloned(), Vec::new());
+        let page_size = if filter.headers.is_empty() { rows } else { PAGE };
+        loop {
+            let mut conditions = filter.on_letters()?;
+            if let Some(Cursor { position, subscriber }) = &after {
+                conditions.add("d.position >= ?", Some(*position));
+                conditions.add(&format!("(d.position > {position} OR d.subscriber > ?)"), Some(&**subscriber));
+            }
+            let order = format!("ORDER BY d.position, d.subscriber {}", limit(page_size));
+            let query = conditions.query("list dead letters", &which.select("@columns"), &order);
+            let page = self.fetch_page::<FoundRow>(filter, filter.reads(Bodies::NONE).of_messages(query)).await?;
+            let is_last = page.len() < page_size;
+            for row in page {
+                let headers = row.headers.as_deref().and_then(|json| Headers::from_json(json).ok()).unwrap_or_default();
+                let letter = Found::from(row);
+                after = Some(letter.report.cursor.clone());
+                found.extend(filter.selects_headers(&headers).then_some(letter));
+            }
+            if is_last || found.len() >= rows {
+                found.truncate(rows);
+                return Ok(found);
+            }
         }
-        let order = format!("ORDER BY d.position, d.subscriber {}", limit(rows));
-        let query = conditions.query("list dead letters", &which.select("@columns"), &order);
-        Ok(self.fetch_page::<FoundRow>(filter, query).await?.into_iter().map(Found::from).collect())
     }
 }
 

@@ -49,7 +49,7 @@ impl Admin {
                 }
                 // By the eighth look, a relay that keeps up has routed it.
                 None if look % LOOKS_BETWEEN_SEARCHES == 8
-                    && self.search(&Filter::all().id(id), 1, Bodies::None).await?.is_empty() =>
+                    && self.search(&Filter::all().id(id), 1, Bodies::NONE).await?.is_empty() =>
                 {
                     let causes = "its transaction has not committed, or it is past its retention";
                     return Err(Error::NotFound(format!("no message has the id {id}: {causes}")));
@@ -66,7 +66,7 @@ impl Admin {
         let mut conn = self.db.connect().await?;
         let select = "SELECT @columns FROM @messages t @index(id) WHERE 1 = 1";
         let query = Filter::all().id(id).on_messages().query("find a message", select, "");
-        let found = messages::fetch(&mut conn, query, Bodies::None).await?;
+        let found = messages::fetch(&mut conn, query, Bodies::NONE).await?;
         // Read after the message, so that it has every subscription that the message was routed under.
         let subscribers = roster::read(&mut conn).await?.roster.topology.subscribers;
         let Some(known) = subscribers.get(subscriber) else {

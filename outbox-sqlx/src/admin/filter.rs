@@ -1,21 +1,21 @@
 use std::time::SystemTime;
 
 use outbox::{
-    Error,
-    store::{DbTime, LaneNumber},
+    Error, Headers, Message,
+    store::{DbTime, LaneNumber, Selection},
 };
 use uuid::Uuid;
 
 use super::handle::Admin;
 use crate::{
     sql::{Planning, Query, Result, Value},
-    tables::state,
+    tables::{messages::Bodies, state, unrouted},
 };
 
-/// Selects dead letters, lanes or waiting messages. Every condition that is set must hold.
+/// Selects messages, dead letters or lanes. Every condition that is set must hold, and a call refuses one that it cannot apply.
 ///
 /// ```
-/// let filter = outbox_sqlx::admin::Filter::all().subscriber("email").error("550");
+/// let filter = outbox_sqlx::admin::Filter::all().subscriber("email").error("550").header("tenant", "acme");
 /// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -34,7 +34,14 @@ pub struct Filter {
     pub error: Option<String>,
     /// Whose error is exactly this text.
     pub exact_error: Option<String>,
-    /// That were dead or waiting by this time: see [`Admin::as_of_now`]. It does not apply to lanes.
+    /// Of messages that have each of these headers, with exactly this value.
+    pub headers: Headers,
+    /// The delayed message that has this timer.
+    pub timer: Option<String>,
+    /// From this time on. That is when a dead letter died, a delayed message was enqueued, a lane's message fell due, and any
+    /// other message was routed.
+    pub since: Option<SystemTime>,
+    /// Up to this time, in the same sense: see [`Admin::as_of_now`]. It does not apply to lanes.
     pub until: Option<SystemTime>,
 }
 
@@ -56,12 +63,52 @@ impl Filter {
 
     setters! {
         subscriber: impl Into<String>, id: Uuid, key: impl Into<String>, event: impl Into<String>,
-        handler: impl Into<String>, error: impl Into<String>, exact_error: impl Into<String>
+        handler: impl Into<String>, error: impl Into<String>, exact_error: impl Into<String>,
+        timer: impl Into<String>, since: impl Into<SystemTime>
+    }
+
+    /// Adds to [`headers`](field@Self::headers).
+    #[must_use]
+    pub fn header(self, name: impl AsRef<str>, value: impl Into<String>) -> Self {
+        Self { headers: self.headers.with(name, value), ..self }
+    }
+
+    /// The conditions on id, name and headers.
+    pub(super) fn selection(&self) -> Selection {
+        let headers = self.headers.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        Selection { id: self.id, event: self.event.as_deref().map(|name| name.trim().into()), headers }
+    }
+
+    /// What to read of a message for [`selects`](Self::selects).
+    pub(super) fn reads(&self, bodies: Bodies) -> Bodies {
+        bodies.with_headers_if(!self.headers.is_empty())
+    }
+
+    /// Producers spell JSON in many ways, and MySQL compares text without its trailing spaces. So SQL only narrows the search,
+    /// and this decides.
+    pub(super) fn selects(&self, message: &Message) -> bool {
+        self.selects_headers(message.headers()) && self.key.as_deref().is_none_or(|key| message.key() == Some(key))
+    }
+
+    pub(super) fn selects_headers(&self, headers: &Headers) -> bool {
+        self.headers.iter().all(|(name, value)| headers.get(name) == Some(value))
+    }
+
+    /// Conditions that every message `t` with the headers meets: it has each value as it is, or has an escape.
+    fn on_headers(&self) -> Conditions {
+        let mut conditions = Conditions::default();
+        for (_, value) in self.headers.iter() {
+            let escape = conditions.bind("\\");
+            let has = |text: &str| format!("@contains(@text(t.headers), {text})");
+            let plain = if value.contains('\0') { "1 = 0".into() } else { has(&conditions.bind(value)) };
+            conditions.sql += &format!(" AND ({plain} OR {})", has(&escape));
+        }
+        conditions
     }
 
     /// The conditions on a message `t`, except the one on time.
     fn on_columns(&self) -> Conditions {
-        let mut conditions = Conditions::default();
+        let mut conditions = self.on_headers();
         conditions.add("t.id = @uuid(?)", self.id.map(|id| id.to_string()));
         conditions.add("t.lane = ?", self.key.as_deref().map(LaneNumber::of_key));
         conditions.add("@text(t.aggregate_id) = ?", self.key.as_deref());
@@ -72,34 +119,73 @@ impl Filter {
     /// The conditions on a message `t`.
     pub(super) fn on_messages(&self) -> Conditions {
         let mut conditions = self.on_columns();
-        conditions.add("t.routed_at <= ?", self.until.map(DbTime::from));
+        self.add_times(&mut conditions, "t.routed_at");
         conditions
     }
 
+    /// The conditions on a row `t` of `outbox`.
+    pub(super) fn on_unrouted(&self) -> Conditions {
+        let mut conditions = self.on_headers();
+        conditions.add("lower(@text(@unrouted_id)) = ?", self.id.map(|id| id.to_string()));
+        conditions.add(&format!("{} = ?", unrouted::key()), self.key.as_deref());
+        conditions.add("@text(t.event_type) = ?", self.event.as_deref().map(str::trim));
+        self.add_times(&mut conditions, unrouted::CREATED_AT);
+        conditions
+    }
+
+    fn add_times(&self, conditions: &mut Conditions, column: &str) {
+        conditions.add(&format!("{column} >= ?"), self.since.map(DbTime::from));
+        conditions.add(&format!("{column} <= ?"), self.until.map(DbTime::from));
+    }
+
     /// The conditions on a dead letter `d` of a message `t`.
-    pub(super) fn on_letters(&self) -> Conditions {
+    pub(super) fn on_letters(&self) -> Result<Conditions> {
+        self.refuse("dead letters", &[Condition::Timer])?;
         let mut conditions = self.on_columns();
         conditions.add("d.subscriber = ?", self.subscriber.as_deref().map(str::trim));
         // Handlers that failed together are listed as "a, b".
         let listed = self.handler.as_ref().map(|handler| format!(", {},", handler.trim()));
         conditions.add("@contains(concat(', ', d.handler, ','), ?)", listed);
         conditions.add("@contains(lower(d.error), lower(?))", self.error.as_deref());
-        conditions.add("d.dead_at <= ?", self.until.map(DbTime::from));
+        self.add_times(&mut conditions, "d.dead_at");
         conditions.add("d.error = ?", self.exact_error.as_deref());
-        conditions
+        Ok(conditions)
     }
 
-    /// Leaving a condition out would select more than was meant.
-    pub(super) fn only_on_messages(&self) -> Result<Conditions> {
-        if self.subscriber.is_some() || self.handler.is_some() || self.error.is_some() || self.exact_error.is_some() {
-            return Err(Error::Invalid("waiting messages are selected by id, key or event name only".into()));
+    /// Fails if one of these conditions is set. Leaving it out would select more than was meant.
+    pub(super) fn refuse(&self, what: &str, conditions: &[Condition]) -> Result<()> {
+        for condition in conditions {
+            let (is_set, name) = match condition {
+                Condition::Subscriber => (self.subscriber.is_some(), "subscriber"),
+                Condition::Handler => (self.handler.is_some(), "handler"),
+                Condition::Error => (self.error.is_some() || self.exact_error.is_some(), "error"),
+                Condition::Timer => (self.timer.is_some(), "timer"),
+            };
+            if is_set {
+                return Err(Error::Invalid(format!(
+                    "{what} cannot be selected by {name}: use an id, a key, an event name, a header or a time"
+                )));
+            }
         }
-        Ok(self.on_messages())
+        Ok(())
     }
 }
 
+/// The conditions that not every call can apply.
+#[derive(Clone, Copy)]
+pub(super) enum Condition {
+    Subscriber,
+    Handler,
+    Error,
+    Timer,
+}
+
+impl Condition {
+    pub const ALL: &[Self] = &[Self::Subscriber, Self::Handler, Self::Error, Self::Timer];
+}
+
 impl Admin {
-    /// Leaves out of a filter whatever dies or starts to wait from now on, so that what you count and ask about is what
+    /// Leaves out of a filter whatever dies, is enqueued or is routed from now on, so that what you count and ask about is what
     /// you then change.
     pub async fn as_of_now(&self, filter: Filter) -> Result<Filter> {
         let now = state::now(&mut self.db.connect().await?).await?.into();
@@ -122,10 +208,16 @@ impl Conditions {
             // No stored text has one, and PostgreSQL refuses to compare with it.
             Some(Value::Text(Some(text))) if text.contains('\0') => self.sql += " AND 1 = 0",
             Some(value) => {
-                self.values.push(value);
-                self.sql += &format!(" AND {}", condition.replace('?', &format!("${}", self.values.len())));
+                let placeholder = self.bind(value);
+                self.sql += &format!(" AND {}", condition.replace('?', &placeholder));
             }
         }
+    }
+
+    /// Gives the value's placeholder.
+    fn bind(&mut self, value: impl Into<Value>) -> String {
+        self.values.push(value.into());
+        format!("${}", self.values.len())
     }
 
     /// `front` ends inside a `WHERE` clause. It is planned for its values, and not kept.

@@ -9,10 +9,9 @@ use outbox::{
 
 use super::filter::Filter;
 use crate::{
-    attention::Notice,
     migrate,
-    options::{Options, notify},
-    sql::{Conn, Db, FromRow, Query, Result},
+    options::Options,
+    sql::{Db, FromRow, Query, Result},
     tables::{
         roster::{self, Snapshot},
         state::RouteState,
@@ -51,14 +50,6 @@ impl Admin {
         conn.commit().await.map(|()| page)
     }
 
-    /// Commits a change that gives relays work, and wakes them.
-    pub(super) async fn commit_and_wake(&self, mut conn: Conn) -> Result<()> {
-        conn.execute_all(Vec::from_iter(notify(&self.db, Notice::Lanes))).await?;
-        conn.commit().await?;
-        self.options.notifier.wake_local(Notice::Lanes);
-        Ok(())
-    }
-
     /// Changes the roster under the route lock. `change` gets it as it is, and a copy to change.
     pub(super) async fn change_roster<T>(
         &self,
@@ -70,7 +61,7 @@ impl Admin {
         let mut after = before.roster.clone();
         let outcome = change(&before, &state, &mut after)?;
         roster::write(&mut conn, state, &before.roster, &after).await?;
-        self.commit_and_wake(conn).await.map(|()| outcome)
+        self.options.commit_and_wake(conn).await.map(|()| outcome)
     }
 }
 

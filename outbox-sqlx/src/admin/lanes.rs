@@ -8,7 +8,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::{
-    filter::{self, Conditions, Filter},
+    filter::{self, Condition, Conditions, Filter},
     handle::{Admin, PAGE, handlers},
 };
 use crate::{
@@ -72,12 +72,13 @@ impl Admin {
                 });
             }
             conn.execute_all(lanes.writes()).await?;
-            self.commit_and_wake(conn).await?;
+            self.options.commit_and_wake(conn).await?;
         }
         Ok(waiting.len() as u64)
     }
 
     async fn stalled(&self, filter: &Filter, limit: usize) -> Result<Vec<(LaneId, LaneReport)>> {
+        filter.refuse("lanes", &[Condition::Timer])?;
         let mut conditions = Conditions::default();
         conditions.add("t.subscriber = ?", filter.subscriber.as_deref().map(str::trim));
         conditions.add("t.lane = ?", filter.key.as_deref().map(LaneNumber::of_key));
@@ -93,10 +94,12 @@ impl Admin {
         let place = |lane: &Lane| Some((lane.id.number, lane.stall.as_ref()?.position));
         let mut reports = Vec::new();
         for page in lanes.chunks(PAGE) {
-            let messages =
-                messages::find(&mut conn, &Vec::from_iter(page.iter().filter_map(place)), Bodies::None).await?;
-            let found =
-                page.iter().filter_map(|lane| Some((lane.id.clone(), report(lane, messages.get(&place(lane)?), now)?)));
+            let places = Vec::from_iter(page.iter().filter_map(place));
+            let messages = messages::find(&mut conn, &places, filter.reads(Bodies::NONE)).await?;
+            let found = page.iter().filter_map(|lane| {
+                let stored = messages.get(&place(lane)?);
+                matches_message(filter, stored).then_some((lane.id.clone(), report(lane, stored, now)?))
+            });
             reports.extend(found.filter(|(_, report)| matches(filter, report)).take(limit - reports.len()));
         }
         Ok(reports)
@@ -119,6 +122,11 @@ fn report(lane: &Lane, stored: Option<&Stored>, now: DbTime) -> Option<LaneRepor
         age: stored.map(|stored| now.since(stored.ready_at)),
         retry_in: if is_backing_off { lane.due.time().map(|due| due.since(now)) } else { None },
     })
+}
+
+fn matches_message(filter: &Filter, stored: Option<&Stored>) -> bool {
+    let Some(stored) = stored else { return filter.headers.is_empty() && filter.since.is_none() };
+    filter.selects_headers(stored.message.headers()) && filter.since.is_none_or(|since| stored.ready_at >= since.into())
 }
 
 fn matches(filter: &Filter, lane: &LaneReport) -> bool {

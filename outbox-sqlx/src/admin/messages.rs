@@ -9,7 +9,7 @@ use serde::{Serialize, ser::SerializeMap};
 use uuid::Uuid;
 
 use super::{
-    filter::{Conditions, Filter, limit},
+    filter::{Filter, limit},
     handle::{Admin, handlers},
 };
 use crate::{
@@ -79,7 +79,7 @@ pub enum DeliveryState {
     Pending,
     /// Its lane is stuck at it.
     Stuck(LaneState),
-    /// It is kept for a handler that is absent, or that is catching up. The other handlers have finished it.
+    /// It is kept for a handler that is absent, that is catching up, or that starts from history. Any others have finished it.
     SetAside,
     /// It is a dead letter.
     Dead,
@@ -114,11 +114,12 @@ impl Admin {
 
     pub(super) async fn search(&self, filter: &Filter, rows: usize, bodies: Bodies) -> Result<Vec<MessageReport>> {
         let mut conn = self.db.connect().await?;
-        let mut conditions = Conditions::default();
-        conditions.add("lower(@text(@unrouted_id)) = ?", filter.id.map(|id| id.to_string()));
-        conditions.add(&format!("{} = ?", unrouted::key()), filter.key.as_deref());
         let order = format!("ORDER BY t.seq + 0 DESC {}", limit(rows));
-        let query = conditions.query("search unrouted messages", "SELECT @columns FROM @outbox t WHERE 1 = 1", &order);
+        let query = filter.on_unrouted().query(
+            "search unrouted messages",
+            "SELECT @columns FROM @outbox t WHERE 1 = 1",
+            &order,
+        );
         let mut found = unrouted::fetch(&mut conn, query, bodies).await?;
         // A search by id must not be served by the index that has the order.
         let (index, lane) = if filter.id.is_some() { ("id", "t.lane + 0") } else { ("lane", "t.lane") };
@@ -131,8 +132,8 @@ impl Admin {
                     .await?,
             );
         }
-        // MySQL compares text without its trailing spaces, and a message may have been routed between the reads.
-        found.retain(|stored| filter.key.is_none() || stored.message.key() == filter.key.as_deref());
+        found.retain(|stored| filter.selects(&stored.message));
+        // A message may have been routed between the reads.
         let is_unrouted = |stored: &Stored| stored.location == Location::Unrouted;
         let routed: Vec<_> = found.iter().filter(|one| !is_unrouted(one)).map(|one| one.message.id()).collect();
         found.retain(|stored| !is_unrouted(stored) || !routed.contains(&stored.message.id()));
@@ -207,9 +208,11 @@ impl Work {
                 continue;
             }
             let lane = self.lanes.iter().find(|lane| *lane.id.subscriber == **name);
-            let asides = lane.into_iter().flat_map(|lane| &lane.progress.set_aside);
-            let mut asides = asides.filter(|aside| aside.from <= position);
-            let is_set_aside = asides.any(|aside| concerned().any(|one| one.binding.is_covered_by(aside)));
+            let progress = lane.map(|lane| &lane.progress);
+            let asides = progress.into_iter().flat_map(|one| one.set_aside.iter().chain(&one.set_aside_meanwhile));
+            let mut asides = asides.filter(|aside| aside.again.is_none() && aside.spans(position));
+            let is_set_aside = known.awaits_history(position)
+                || asides.any(|aside| concerned().any(|one| one.binding.is_covered_by(aside)));
             deliveries.push(self.delivery(name, lane, position, is_set_aside));
         }
         deliveries

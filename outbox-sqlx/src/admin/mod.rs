@@ -17,22 +17,29 @@
 //! ```
 
 mod dead_letters;
+mod delayed;
 mod delivered;
+mod erase;
 mod filter;
 mod handle;
 mod lanes;
 mod messages;
+mod redeliver;
 mod replay;
 mod retention;
+mod search;
 mod subscribers;
 mod waiting;
 
 pub use dead_letters::{Cursor, DeadLetter, DeadLetterGroup};
+pub use delayed::Delayed;
+pub use erase::Erased;
 pub use filter::Filter;
 pub use handle::Admin;
 pub use lanes::LaneReport;
 pub use messages::{Delivery, DeliveryState, MessageReport, Stage};
 pub use outbox::status::{LaneState, Status, SubscriberState, SubscriberStatus};
+pub use redeliver::Redelivery;
 pub use retention::Pruned;
 pub use subscribers::RelayReport;
 pub use waiting::WaitingGroup;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use outbox::store::Lane;
+use outbox::store::{Due, Group, Lane};
 
 use super::{
     dead_letters::Which,
@@ -61,7 +61,7 @@ impl Admin {
             cursor = Some(last.report.cursor.clone());
             let mut conn = self.db.begin().await?;
             total += apply_to_page(&mut conn, page.into_iter().map(|found| found.stored).collect(), remedy).await?;
-            self.commit_and_wake(conn).await?;
+            self.options.commit_and_wake(conn).await?;
         }
     }
 }
@@ -75,6 +75,7 @@ async fn apply_to_page(conn: &mut Conn, mut page: Vec<LaneLetter>, remedy: Remed
     let current = letters::find(conn, &Vec::from_iter(page.iter().map(LaneLetter::key))).await?;
     page.retain(|one| current.get(&one.key()) == Some(&one.letter));
 
+    let positions: BTreeSet<_> = page.iter().map(|one| (&one.lane, one.letter.position)).collect();
     for id in page.iter().map(|one| &one.lane).collect::<BTreeSet<_>>() {
         let exists = lanes.update(id, |lane| {
             // After a discard, a lane that is merely backing off has nothing to look at.
@@ -82,11 +83,17 @@ async fn apply_to_page(conn: &mut Conn, mut page: Vec<LaneLetter>, remedy: Remed
             if remedy == Remedy::Discard && !may_be_held {
                 return Change::None;
             }
+            if remedy == Remedy::Discard {
+                // The subscriber may be paused, and the error must not outlast its message.
+                lane.stall.take_if(|stall| positions.contains(&(id, stall.position)));
+            }
             lane.note_changed_dead_letters(state.now);
             Change::Write
         });
         if !exists && remedy == Remedy::Replay {
-            let mut lane = Lane::new(id.clone(), state.next_position, state.next_position.previous(), 0, state.now);
+            // The group matters only to a fair subscriber, which finds no fresh lane without one.
+            let due = Due::Fresh(state.now);
+            let mut lane = Lane { due, group: Group::UNNAMED, ..Lane::empty(id.clone(), state.next_position) };
             lane.note_changed_dead_letters(state.now);
             lanes.put(lane);
         }
@@ -95,7 +102,7 @@ async fn apply_to_page(conn: &mut Conn, mut page: Vec<LaneLetter>, remedy: Remed
     match remedy {
         Remedy::Discard => {
             let keys: Vec<_> = page.iter().map(LaneLetter::key).collect();
-            writes.extend([letters::delete(&keys), marks::write_discards(&keys)]);
+            writes.extend([letters::delete(&keys), marks::write_discards(&page)]);
         }
         Remedy::Replay => {
             page.iter_mut().for_each(|one| one.letter.replaying = true);

@@ -85,7 +85,7 @@ impl Admin {
                 after.topology.subscribers.remove(&*name);
             }
             roster::write(&mut conn, state, &before.roster, &after).await?;
-            self.commit_and_wake(conn).await?;
+            self.options.commit_and_wake(conn).await?;
             let Some(messages) = page else { return Ok(dropped) };
             dropped += messages;
         }
@@ -134,7 +134,7 @@ fn drop_relays_having(
     Ok(())
 }
 
-fn known<'a>(roster: &'a mut Roster, name: &str) -> Result<&'a mut Subscriber> {
+pub(super) fn known<'a>(roster: &'a mut Roster, name: &str) -> Result<&'a mut Subscriber> {
     let names: Vec<_> = roster.topology.subscribers.keys().cloned().collect();
     let unknown = || Error::NotFound(format!("there is no subscriber {name:?}; the subscribers are {names:?}"));
     roster.topology.subscribers.get_mut(name).ok_or_else(unknown)

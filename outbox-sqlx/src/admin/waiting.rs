@@ -1,40 +1,26 @@
-use std::time::SystemTime;
+use std::{collections::HashMap, time::SystemTime};
 
-use outbox::store::{DbTime, Flags, LaneNumber, Location};
+use outbox::store::{DbTime, Flags};
 use serde::Serialize;
 
 use super::{
-    filter::{Filter, limit},
-    handle::{Admin, PAGE, rfc3339},
+    filter::{Condition, Filter},
+    handle::{Admin, rfc3339},
     messages::{MessageReport, reports},
 };
 use crate::{
     sql::{Batch, ProducerText, Query, Result, row},
-    tables::{
-        messages::{self, Bodies},
-        state::RouteState,
-    },
+    tables::{messages::Bodies, state::RouteState},
 };
 
-const SELECT: &str = "SELECT @columns FROM @messages t WHERE t.position < 0";
-
-fn is_behind() -> String {
-    format!("(t.flags & {}) <> 0", Flags::BEHIND)
-}
+const WHAT: &str = "waiting messages";
 
 row! {
     struct GroupRow {
         event: ProducerText = "t.event_type",
         count: u64 = "count(*)",
-        behind: u64 = format!("count(CASE WHEN {} THEN 1 END)", is_behind()),
+        behind: u64 = format!("count(CASE WHEN (t.flags & {}) <> 0 THEN 1 END)", Flags::BEHIND),
         since: DbTime = "min(t.ready_at)",
-    }
-}
-
-row! {
-    struct PlaceRow {
-        location: Location = "t.position",
-        lane: LaneNumber = "t.lane",
     }
 }
 
@@ -56,8 +42,13 @@ pub struct WaitingGroup {
 impl Admin {
     /// The matching messages that wait for a handler or a publisher, counted by name, oldest first.
     pub async fn waiting(&self, filter: &Filter) -> Result<Vec<WaitingGroup>> {
+        filter.refuse(WHAT, Condition::ALL)?;
+        if !filter.headers.is_empty() {
+            return self.group_waiting_one_by_one(filter).await;
+        }
+        let select = "SELECT @columns FROM @messages t WHERE t.position < 0";
         let order = "GROUP BY t.event_type ORDER BY min(t.ready_at), t.event_type";
-        let query = filter.only_on_messages()?.query("group waiting messages", SELECT, order);
+        let query = filter.on_messages().query("group waiting messages", select, order);
         let group = |GroupRow { event, count, behind, since }| WaitingGroup {
             event: event.text,
             count,
@@ -67,13 +58,33 @@ impl Admin {
         Ok(self.db.connect().await?.fetch(query).await?.into_iter().map(group).collect())
     }
 
+    /// For a filter that SQL cannot apply.
+    async fn group_waiting_one_by_one(&self, filter: &Filter) -> Result<Vec<WaitingGroup>> {
+        let (mut search, mut groups) = (self.search_waiting(filter, Bodies::NONE), HashMap::new());
+        while let Some(page) = search.next_page().await? {
+            for one in page {
+                let (event, since) = (one.stored.message.name().to_owned(), one.stored.ready_at.into());
+                let group = groups.entry(event.clone()).or_insert(WaitingGroup { event, count: 0, behind: 0, since });
+                group.count += 1;
+                group.behind += u64::from(one.flags.behind);
+                group.since = group.since.min(since);
+            }
+        }
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_by_key(|group| (group.since, group.event.clone()));
+        Ok(groups)
+    }
+
     /// The first matching messages that wait for a handler or a publisher.
     pub async fn waiting_messages(&self, filter: &Filter, rows: usize) -> Result<Vec<MessageReport>> {
-        let order = format!("ORDER BY t.position DESC {}", limit(rows));
-        let query = filter.only_on_messages()?.query("list waiting messages", SELECT, &order);
-        let mut conn = self.db.connect().await?;
-        let found = messages::fetch(&mut conn, query, Bodies::SMALL).await?;
-        reports(&mut conn, found).await
+        filter.refuse(WHAT, Condition::ALL)?;
+        let (mut search, mut found) = (self.search_waiting(filter, Bodies::SMALL), Vec::new());
+        while found.len() < rows
+            && let Some(page) = search.next_page().await?
+        {
+            found.extend(page.into_iter().map(|one| one.stored).take(rows - found.len()));
+        }
+        reports(&mut self.db.connect().await?, found).await
     }
 
     /// How many messages [`discard_waiting`](Self::discard_waiting) would delete.
@@ -83,26 +94,24 @@ impl Admin {
 
     /// Deletes the matching messages that nobody takes, and returns how many. What waited behind them goes on.
     pub async fn discard_waiting(&self, filter: &Filter) -> Result<u64> {
-        let selected = self.as_of_now(filter.clone()).await?.only_on_messages()?;
-        let (select, order) =
-            (format!("{SELECT} AND NOT ({})", is_behind()), format!("ORDER BY t.position DESC {}", limit(PAGE)));
-        let (mut cursor, mut total) = (Location::Unrouted, 0);
-        loop {
-            let mut conditions = selected.clone();
-            conditions.add("t.position < ?", Some(cursor));
-            let query = conditions.query("find untaken messages", &select, &order);
-            let page: Vec<PlaceRow> = self.fetch_page(filter, query).await?;
-            let Some(last) = page.last() else { return Ok(total) };
-            cursor = last.location;
+        filter.refuse(WHAT, Condition::ALL)?;
+        let filter = self.as_of_now(filter.clone()).await?;
+        let (mut search, mut total) = (self.search_waiting(&filter, Bodies::NONE), 0);
+        while let Some(mut page) = search.next_page().await? {
+            page.retain(|one| !one.flags.behind);
+            if page.is_empty() {
+                continue;
+            }
             let keys = Batch::default()
-                .int("position", page.iter().map(|row| row.location))
-                .int("lane", page.iter().map(|row| row.lane));
+                .int("position", page.iter().map(|one| one.stored.location))
+                .int("lane", page.iter().map(|one| one.lane));
             let mut conn = self.db.begin().await?;
             let mut state = RouteState::lock(&mut conn).await?;
             total += conn.execute(Query::delete("delete waiting messages", "@messages", keys)).await?;
             state.start_rescan();
             conn.execute(state.write()).await?;
-            self.commit_and_wake(conn).await?;
+            self.options.commit_and_wake(conn).await?;
         }
+        Ok(total)
     }
 }

@@ -51,9 +51,11 @@ pub const SPELLING: Spelling = Spelling {
     for_update: "FOR UPDATE",
     skip_locked: "FOR UPDATE SKIP LOCKED",
     // Left to itself, MySQL scans small tables and waits on producers' open rows.
-    lookup: "@batch STRAIGHT_JOIN {0} t FORCE INDEX (PRIMARY) ON {1}",
+    lookup: "@lookup_by(PRIMARY, {0}, {1})",
+    lookup_by: "@batch STRAIGHT_JOIN {1} t FORCE INDEX ({0}) ON {2}",
     // MySQL refuses to lock the batch too. MariaDB has no `OF`, and skips a comment with that version.
     lookup_locked: "@lookup({0}, {1}) FOR UPDATE /*!80001 OF t */",
+    lookup_unless_locked: "@lookup_locked({0}, {1}) SKIP LOCKED",
     delete_matching: "DELETE t FROM @lookup({0}, {1})",
     delete_range: "DELETE t FROM {0} t FORCE INDEX (PRIMARY) WHERE {1}",
     on_conflict: "ON DUPLICATE KEY UPDATE",

@@ -97,7 +97,7 @@ impl Dialect for Postgres {
     /// There is one lock for all outboxes, since two may both be creating their schema. Its number spells "outbox".
     fn begin_migration(&self) -> &'static str {
         "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL client_min_messages = warning; SET LOCAL row_security = off; \
-         SELECT pg_advisory_xact_lock(122550254464888)"
+         SELECT pg_advisory_xact_lock(122550254464888); SET LOCAL lock_timeout = '2s'"
     }
 
     fn repair_seq(&self) -> &'static str {

@@ -59,7 +59,9 @@ pub const SPELLING: Spelling = Spelling {
     skip_locked: "FOR UPDATE SKIP LOCKED",
     // `OFFSET` keeps the subquery from being folded into a join.
     lookup: "@batch, LATERAL (SELECT * FROM {0} t WHERE {1} OFFSET 0) t",
+    lookup_by: "@lookup({1}, {2})",
     lookup_locked: "@batch, LATERAL (SELECT * FROM {0} t WHERE {1} OFFSET 0 FOR UPDATE) t",
+    lookup_unless_locked: "@batch, LATERAL (SELECT * FROM {0} t WHERE {1} OFFSET 0 FOR UPDATE SKIP LOCKED) t",
     delete_matching: "DELETE FROM {0} WHERE ctid = ANY(ARRAY(\
                       SELECT t.ctid FROM @batch, LATERAL (SELECT ctid FROM {0} t WHERE {1} OFFSET 0) t))",
     delete_range: "DELETE FROM {0} AS t WHERE {1}",

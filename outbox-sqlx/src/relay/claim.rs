@@ -1,12 +1,15 @@
 //! Claim: lease due lanes, and in the same transaction read all that their turns will go by.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use outbox::store::{
     Agenda, Capacity, Claim, DeadLetterRow, Lane, LaneId, LaneNumber, Page, Position, Priority, Replay, Token, Topology,
 };
 
-use super::{context::Context, floors::Floors};
+use super::leasing::Leaser;
 use crate::{
     sql::{Conn, Range, Result},
     tables::{
@@ -19,20 +22,38 @@ use crate::{
 
 const MOST_REPLAYS_IN_A_TURN: usize = 100;
 
+/// Locks the lanes that go first.
+async fn lock_due(
+    Leaser { context, floors, rotations }: &Leaser,
+    conn: &mut Conn,
+    subscriber: &Arc<str>,
+    priority: Priority,
+    capacity: &Capacity,
+) -> Result<Vec<Lane>> {
+    let roster = context.known_roster();
+    let known = roster.topology.subscribers.get(&**subscriber);
+    if priority == Priority::Fresh && known.is_some_and(|known| known.fair_by.is_some()) {
+        let mut rotation = rotations.lock().get(subscriber).copied().unwrap_or_default();
+        let due = rotation.lock_due(conn, subscriber, roster.version, capacity).await?;
+        rotations.lock().insert(subscriber.clone(), rotation);
+        return Ok(due);
+    }
+    let (from, wake_epoch) = (floors.claim_from(subscriber, priority), known.map(|known| known.wake_epoch));
+    let due = lanes::lock_due(conn, subscriber, priority, from, wake_epoch.unwrap_or_default(), capacity.lanes).await?;
+    let is_full = due.len() == capacity.lanes;
+    floors.claimed(subscriber, priority, if is_full { due.last().and_then(|lane| lane.due.time()) } else { None });
+    Ok(due)
+}
+
 pub async fn claim(
-    context: &Context,
-    floors: &Floors,
+    leaser: &Leaser,
     subscriber: &Arc<str>,
     priority: Priority,
     capacity: &Capacity,
 ) -> Result<Vec<Claim>> {
-    let known = context.known_roster();
-    let wake_epoch = known.topology.subscribers.get(&**subscriber).map(|known| known.wake_epoch).unwrap_or_default();
+    let context = &*leaser.context;
     let mut conn = context.db.begin().await?;
-    let from = floors.claim_from(subscriber, priority);
-    let mut due = lanes::lock_due(&mut conn, subscriber, priority, from, wake_epoch, capacity.lanes).await?;
-    let is_full = due.len() == capacity.lanes;
-    floors.claimed(subscriber, priority, if is_full { due.last().and_then(|lane| lane.due.time()) } else { None });
+    let mut due = lock_due(leaser, &mut conn, subscriber, priority, capacity).await?;
     if due.is_empty() {
         return conn.commit().await.map(|()| Vec::new());
     }
@@ -41,7 +62,7 @@ pub async fn claim(
     let roster = context.roster_at(&mut conn, clock.roster).await?;
     let per_lane = capacity.messages.div_ceil(due.len()).clamp(1, capacity.per_lane);
     let agendas =
-        read_agendas(&mut conn, &roster.topology, &mut due, per_lane, Bodies::UpTo(capacity.largest_body)).await?;
+        read_agendas(&mut conn, &roster.topology, &mut due, per_lane, Bodies::up_to(capacity.largest_body)).await?;
 
     let (token, mut locked) = (Token::ordinary(), Locked::default());
     for lane in &mut due {
@@ -56,6 +77,7 @@ pub async fn claim(
 
 /// What a lane's turn is for, before its messages are read.
 enum Plan {
+    AwaitBackfill,
     Replay(Page<DeadLetterRow>),
     Held(DeadLetterRow),
     CatchUp(Range),
@@ -76,7 +98,7 @@ async fn read_agendas(
             Plan::Replay(letters) => {
                 replayed.extend(letters.items.iter().map(|letter| (lane.id.number, letter.position)))
             }
-            Plan::Held(_) => {}
+            Plan::AwaitBackfill | Plan::Held(_) => {}
             Plan::CatchUp(range) | Plan::Pending(range) => ranges.push(*range),
         }
     }
@@ -95,7 +117,8 @@ async fn read_agendas(
             Agenda::Replay(Page { items: items.into_iter().map(replay).collect(), is_complete })
         }
         Plan::Held(letter) => Agenda::Held(letter),
-        Plan::CatchUp(range) => Agenda::CatchUp(page(range)),
+        Plan::AwaitBackfill => Agenda::AwaitBackfill,
+        Plan::CatchUp(range) => Agenda::CatchUp { messages: page(range), until: range.last.next() },
         Plan::Pending(range) => Agenda::Pending { messages: page(range), barrier: barriers.remove(&lane.id.number) },
     };
     Ok(lanes.iter().zip(plans).map(agenda).collect())
@@ -110,26 +133,46 @@ async fn plan(conn: &mut Conn, topology: &Topology, lanes: &mut [Lane], per_lane
     let changed = lanes.iter().filter(|lane| lane.dead_letter_epoch > 0).map(|lane| &lane.id);
     // One more shows whether these are all.
     let mut replaying = letters::replaying(conn, changed.collect(), limit + 1).await?;
+    let awaiting = awaiting_backfill(conn, topology, lanes).await?;
     let mut plans = Vec::with_capacity(lanes.len());
     for lane in lanes {
+        lane.adopt_set_aside();
         let holding: Vec<_> =
             lane.progress.held_by.iter().filter_map(|&position| holders.remove(&key(lane, position))).collect();
         lane.progress.held_by = holding.iter().map(|letter| letter.position).collect();
-        let replays = replaying.remove(&lane.id.number).unwrap_or_default();
+        let (replays, holder) =
+            (replaying.remove(&lane.id.number).unwrap_or_default(), topology.holder(lane, &holding));
+        let first_letter = replays.first().into_iter().chain(holder).map(|letter| letter.position).min();
         let range = |first, last| Range { lane: lane.id.number, first, last };
-        plans.push(if !replays.is_empty() {
+        plans.push(if awaiting.contains(&lane.id.number) {
+            Plan::AwaitBackfill
+        } else if let Some(positions) = topology.catch_up(lane, first_letter) {
+            Plan::CatchUp(range(positions.start, positions.end.previous()))
+        } else if !replays.is_empty() {
             let mut replays = Page { items: replays, is_complete: true };
             replays.truncate(limit);
             Plan::Replay(replays)
-        } else if let Some(letter) = topology.holder(lane, &holding) {
+        } else if let Some(letter) = holder {
             Plan::Held(letter.clone())
-        } else if let Some(from) = topology.catch_up_from(lane) {
-            Plan::CatchUp(range(from, lane.head.previous()))
         } else {
             Plan::Pending(range(lane.head, lane.tail))
         });
     }
     Ok(plans)
+}
+
+/// Those of one subscriber's lanes whose keys have a message in the range of one of its backfills.
+async fn awaiting_backfill(conn: &mut Conn, topology: &Topology, claimed: &[Lane]) -> Result<HashSet<LaneNumber>> {
+    let mut awaiting = HashSet::new();
+    let known = claimed.first().and_then(|lane| topology.subscribers.get(&*lane.id.subscriber));
+    for backfill in known.into_iter().flat_map(|known| &known.backfills) {
+        let numbers = claimed.iter().map(|lane| lane.id.number);
+        let numbers = numbers.filter(|&number| backfill.lane().is_none_or(|only| only == number));
+        let ranges: Vec<_> =
+            numbers.map(|lane| Range { lane, first: backfill.from, last: backfill.until.previous() }).collect();
+        awaiting.extend(messages::read_ranges(conn, &ranges, 1, Bodies::NONE).await?.into_keys());
+    }
+    Ok(awaiting)
 }
 
 /// For each of these lanes, the position at which it must wait for a subscriber that one of its handlers moved from.

@@ -1,6 +1,6 @@
 //! The role that leases lanes and records their turns.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
 use outbox::{
@@ -9,36 +9,41 @@ use outbox::{
         Body, Capacity, Claim, LaneNumber, Leasing, Position, Priority, Recorded, Renewal, Renewed, Settlement, Stored,
     },
 };
+use parking_lot::Mutex;
 
 use super::{claim, context::Context, floors::Floors, settle};
 use crate::{
     sql::{Query, Result},
-    tables::messages::{self, Bodies},
+    tables::{
+        lanes::Rotation,
+        messages::{self, Bodies, LARGEST_HEADERS},
+    },
 };
 
 /// A relay reads bodies up to this size, or up to `max_payload` if that is larger. A producer in another process may
 /// have a higher limit than this one, or none.
 const LARGEST_BODY: usize = 16 << 20;
-/// `max_payload` does not count the headers.
-const ROOM_FOR_HEADERS: usize = 256 << 10;
 
 pub struct Leaser {
     pub context: Arc<Context>,
     pub floors: Arc<Floors>,
+    /// By subscriber.
+    pub rotations: Mutex<HashMap<Arc<str>, Rotation>>,
 }
 
 #[async_trait]
 impl Leasing for Leaser {
     async fn claim(&self, subscriber: &Arc<str>, priority: Priority, capacity: &Capacity) -> Result<Vec<Claim>> {
-        claim::claim(&self.context, &self.floors, subscriber, priority, capacity).await
+        claim::claim(self, subscriber, priority, capacity).await
     }
 
     async fn load(&self, lane: LaneNumber, first: &Stored, last: Position) -> Result<Vec<Stored>> {
-        let most = LARGEST_BODY.max(self.context.options.max_payload.saturating_add(ROOM_FOR_HEADERS));
+        // `max_payload` does not count the headers.
+        let most = LARGEST_BODY.max(self.context.options.max_payload.saturating_add(LARGEST_HEADERS));
         let sql = "SELECT @columns FROM @messages t @index(lane) WHERE lane = $1 AND position BETWEEN $2 AND $3 ORDER BY position";
         let query = Query::new("load bodies", sql).bind(lane).bind(first.position()).bind(last);
         let mut conn = self.context.db.read().await?;
-        let mut loaded = messages::fetch(&mut conn, query, Bodies::UpTo(most)).await?;
+        let mut loaded = messages::fetch(&mut conn, query, Bodies::up_to(most)).await?;
         if loaded.first().map(|found| (found.location, found.message.id()))
             != Some((first.location, first.message.id()))
         {

@@ -13,7 +13,7 @@ use super::{
     pools::{MOST_TRANSACTIONS, Pools},
 };
 use crate::{
-    migrate,
+    history, migrate,
     sql::{Backend, Conn, Query, Result},
     tables::{
         lanes,
@@ -105,6 +105,14 @@ async fn amend(context: &Context, member: Option<&Member>, silent: SilentRelays)
         let member = Member { started_at: Some(started_at), ..member.clone() };
         conn.execute(roster::add(&member, state.now + context.timing.lease)).await?;
         after.members.push(member);
+    }
+    if let Some(Member { manifest, .. }) = member {
+        for (name, &ago) in
+            manifest.starts_ago.iter().filter(|(name, _)| !before.topology.subscribers.contains_key(*name))
+        {
+            let from = history::first_since(&mut conn, state.now.before(ago), state.next_position).await?;
+            after.topology.start_from(manifest, name, from, state.next_position);
+        }
     }
     after.topology.handovers.clear();
     for handover in &before.topology.handovers {

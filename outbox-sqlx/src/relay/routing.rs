@@ -83,8 +83,10 @@ impl Router {
     pub(super) fn wanted(&self, request: &RouteRequest, limit: usize) -> Wanted {
         let sizes = self.last.lock().sizes;
         let limit = limit.min(request.most_messages).min(sizes.most_messages());
-        let bodies = if request.offers.is_empty() { Bodies::None } else { Bodies::UpTo(sizes.largest_body()) };
-        Wanted { limit, bodies }
+        let bodies = if request.offers.is_empty() { Bodies::NONE } else { Bodies::up_to(sizes.largest_body()) };
+        let is_any_fair =
+            self.context.known_roster().topology.subscribers.values().any(|known| known.fair_by.is_some());
+        Wanted { limit, bodies: bodies.with_headers_if(is_any_fair) }
     }
 
     pub(super) fn note_sizes(&self, batch: &Page<Unrouted>) {

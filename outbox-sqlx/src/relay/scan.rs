@@ -27,6 +27,8 @@ use crate::{
 
 /// A batch is cut at this many bytes, so that large messages do not hold the lock for long.
 const MOST_BYTES: usize = 32 << 20;
+/// Behind more cancelled rows than this, other delayed messages wait until the cancelling transactions end.
+const MOST_HELD: usize = 10_000;
 pub const IMMEDIATE: &str =
     "SELECT @columns FROM @outbox t @index(due) WHERE t.@due IS NULL AND t.seq > 0 AND t.seq > $1
                          ORDER BY @immediate_order LIMIT $2";
@@ -188,12 +190,12 @@ impl Scanner {
         if !is_current
             || start.has_scheduled
             || ahead.wanted.limit > wanted.limit
-            || (ahead.wanted.bodies == Bodies::None && wanted.bodies != Bodies::None)
+            || (ahead.wanted.bodies.largest.is_none() && wanted.bodies.largest.is_some())
         {
             return Ok(None);
         }
         // If its first row is still the first, no slow commit belongs before it.
-        let only_first = Wanted { limit: 1, bodies: Bodies::None };
+        let only_first = Wanted { limit: 1, bodies: Bodies::NONE };
         let Some(first) = read_immediate(conn, self.floors.scan_from(), only_first).await? else { return Ok(None) };
         let identity = |batch: &Page<Unrouted>| batch.items.first().map(|row| (row.origin, row.stored.message.id()));
         ahead.taken.batch.is_complete = first.items.is_empty();
@@ -224,7 +226,7 @@ async fn fetch_new(conn: &mut Conn, query: Query, after: Seq, wanted: Wanted) ->
 
 async fn time_first_row(conn: &mut Conn, after: Seq) -> Result<Duration> {
     let began = Instant::now();
-    read_immediate(conn, after, Wanted { limit: 1, bodies: Bodies::None }).await.map(|_| began.elapsed())
+    read_immediate(conn, after, Wanted { limit: 1, bodies: Bodies::NONE }).await.map(|_| began.elapsed())
 }
 
 /// The first rows without a `deliver_at`. Gives `None` if other rows are due too, and so must be merged with them.
@@ -251,22 +253,49 @@ async fn read_due(conn: &mut Conn, after: Seq, has_scheduled: bool, wanted: Want
     let query = query
         .define("immediate", IMMEDIATE)
         .define("scheduled", "SELECT @columns FROM @outbox t @index(due) WHERE t.seq > 0");
-    let mut rows = fetch_new(conn, query, after, wanted).await?;
+    let mut limit = wanted.limit;
+    let (mut rows, held) = loop {
+        let rows = fetch_new(conn, query.clone(), after, Wanted { limit, ..wanted }).await?;
+        let held = held_by_others(conn, &rows).await?;
+        if held.len() <= limit - wanted.limit || held.len() > MOST_HELD {
+            break (rows, held);
+        }
+        // The rows that are left out must not hide those behind them.
+        limit = wanted.limit + 2 * held.len();
+    };
     let mut queue = |number| {
-        let mut items: Vec<_> = rows.extract_if(.., |row| row.queue == number).map(Unrouted::from).collect();
-        items.sort_by_key(|row| ((number == 2).then_some(row.stored.ready_at), row.origin.seq()));
-        Page::of(items, wanted.limit)
+        let mut page = Page::of(rows.extract_if(.., |row| row.queue == number).map(Unrouted::from).collect(), limit);
+        page.is_complete |= number == 2 && held.len() > MOST_HELD;
+        page.items.retain(|row| row.origin.seq().is_none_or(|seq| !held.contains(&seq)));
+        page.items.sort_by_key(|row| ((number == 2).then_some(row.stored.ready_at), row.origin.seq()));
+        page
     };
     let mut batch = queue(0).merge(queue(1)).merge(queue(2));
     batch.truncate(wanted.limit);
     Ok(batch)
 }
 
+/// Locks the delayed rows, and gives those that it could not: they were cancelled just before they fell due, by a transaction
+/// that may still be open.
+async fn held_by_others(conn: &mut Conn, rows: &[NewRow]) -> Result<HashSet<Seq>> {
+    if conn.db.can().has_one_writer {
+        return Ok(HashSet::new());
+    }
+    let mut delayed: HashSet<_> = rows.iter().filter(|row| row.queue == 2).map(|row| row.seq).collect();
+    let query = Query::new("lock delayed messages", "SELECT t.seq FROM @lookup_unless_locked(@outbox, t.seq = b.seq)");
+    let seqs = Batch::default().int("seq", rows.iter().map(|row| row.seq).filter(|seq| delayed.contains(seq)));
+    for locked in conn.fetch_values::<Seq>(query.batch(seqs)).await? {
+        delayed.remove(&locked);
+    }
+    Ok(delayed)
+}
+
 /// The next messages that wait for a subscriber to take them.
 async fn read_waiting(conn: &mut Conn, after: Location, wanted: Wanted) -> Result<Page<Unrouted>> {
     let sql =
         "SELECT @columns FROM @messages t WHERE t.position < 0 AND t.position < $1 ORDER BY t.position DESC LIMIT $2";
-    let query = Bodies::None.of_messages(Query::new("read waiting messages", sql).bind(after).bind(wanted.limit));
+    let query = Bodies { largest: None, ..wanted.bodies }
+        .of_messages(Query::new("read waiting messages", sql).bind(after).bind(wanted.limit));
     let unrouted = |row: WaitingRow| {
         let stored = Stored::from(row.message);
         Unrouted::new(Origin::Waiting(stored.position()), row.flags, stored)

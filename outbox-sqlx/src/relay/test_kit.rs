@@ -28,6 +28,7 @@ impl TestKit for TimeMachine {
             "UPDATE @outbox SET created_at = @later(created_at, (0 - $1)), deliver_at = @later(deliver_at, (0 - $1))",
             "UPDATE @messages SET created_at = created_at - $1, ready_at = ready_at - $1, routed_at = routed_at - $1",
             "UPDATE @letters SET dead_at = dead_at - $1",
+            "UPDATE @timers SET due_at = due_at - $1",
             "UPDATE @inbox SET expires_at = expires_at - $1",
         ] {
             conn.execute(Query::new("age a table", sql).bind(micros(by))).await?;

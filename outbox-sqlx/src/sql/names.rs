@@ -40,13 +40,24 @@ impl Names {
         self.schema.as_ref().map_or("database()".into(), |schema| format!("'{schema}'"))
     }
 
-    /// Every table, by its word in templates.
-    pub const TABLES: [&str; 10] =
-        ["outbox", "messages", "lanes", "letters", "marks", "inbox", "relays", "topology", "state", "schema"];
+    /// The tables that each version of the schema adds, by their words in templates.
+    const TABLES: [&[&str]; 2] = [
+        &["outbox", "messages", "lanes", "letters", "marks", "inbox", "relays", "topology", "state", "schema"],
+        &["timers"],
+    ];
+
+    /// The words of the tables that this version of the schema has.
+    pub fn tables(version: usize) -> impl Iterator<Item = &'static str> {
+        Self::TABLES.into_iter().take(version).flatten().copied()
+    }
 
     /// The table for a word of a template: `outbox`, or what follows `outbox_` in its name.
     pub fn table(word: &str) -> Option<&str> {
-        Self::TABLES.contains(&word).then_some(if word == "letters" { "dead_letters" } else { word })
+        Self::tables(usize::MAX).any(|table| table == word).then_some(if word == "letters" {
+            "dead_letters"
+        } else {
+            word
+        })
     }
 
     /// Writes a [table](Self::table)'s quoted name.

@@ -145,6 +145,7 @@ cells! { int:
     u32 = |number| number.clamp(0, u32::MAX.into()) as u32;
     u64 = |number| number.max(0) as u64;
     usize = |number| number.max(0).try_into().unwrap_or(usize::MAX);
+    outbox::store::BackfillId = StoredNumber::decode;
     outbox::store::DbTime = StoredNumber::decode;
     outbox::store::Due = StoredNumber::decode;
     outbox::store::Flags = StoredNumber::decode;

@@ -84,8 +84,12 @@ spelling! {
     /// After `FROM`: the rows `t` of a table that match a row `b` of the batch on its primary key. They are looked up
     /// one by one, whatever the planner believes about the table.
     lookup(table, on),
+    /// As `lookup`, through another index.
+    lookup_by(index, table, on),
     /// As `lookup`, locking the rows in the batch's order. It ends the statement.
     lookup_locked(table, on),
+    /// As `lookup_locked`, leaving out the rows that are locked.
+    lookup_unless_locked(table, on),
     /// Deletes the rows that `lookup` would find.
     delete_matching(table, on),
     /// Deletes the rows `t` in a range of an index, which on MySQL is the primary key.

@@ -48,7 +48,7 @@ macro_rules! stored_numbers {
         }
     )*};
 }
-stored_numbers!(DbTime, Due, Flags, LaneNumber, Location, Position, RosterVersion, Seq, Token);
+stored_numbers!(BackfillId, DbTime, Due, Flags, Group, LaneNumber, Location, Position, RosterVersion, Seq, Token);
 
 impl<T: ToInt> From<T> for Value {
     fn from(value: T) -> Self {

@@ -46,7 +46,9 @@ pub const SPELLING: Spelling = Spelling {
     for_update: "",
     skip_locked: "",
     lookup: "@batch CROSS JOIN {0} t ON {1}",
+    lookup_by: "@lookup({1}, {2})",
     lookup_locked: "@lookup({0}, {1})",
+    lookup_unless_locked: "@lookup({0}, {1})",
     delete_matching: "DELETE FROM {0} WHERE rowid IN (SELECT t.rowid FROM @lookup({0}, {1}))",
     delete_range: "DELETE FROM {0} AS t WHERE {1}",
     // Without a `WHERE`, SQLite would take the `ON` for a join's.

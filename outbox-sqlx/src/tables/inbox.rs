@@ -11,7 +11,7 @@ use crate::sql::{Batch, Executor, Query, Result};
 
 pub type Hash = [u8; 32];
 
-fn id(hash: &Hash) -> String {
+pub fn hex(hash: &Hash) -> String {
     hash.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
@@ -22,7 +22,7 @@ pub async fn remember(
     retention: Duration,
 ) -> Result<HashSet<Hash>> {
     // In one order, so that overlapping batches wait for each other and do not deadlock.
-    let by_id: BTreeMap<_, _> = hashes.map(|hash| (id(&hash), hash)).collect();
+    let by_id: BTreeMap<_, _> = hashes.map(|hash| (hex(&hash), hash)).collect();
     if by_id.is_empty() {
         return Ok(HashSet::new());
     }
@@ -38,7 +38,7 @@ pub async fn remember(
 
 pub async fn forget(executor: &mut Executor<'_>, hashes: &HashSet<Hash>) -> Result<()> {
     executor
-        .execute(Query::delete("delete inbox ids", "@inbox", Batch::default().text("id", hashes.iter().map(id))))
+        .execute(Query::delete("delete inbox ids", "@inbox", Batch::default().text("id", hashes.iter().map(hex))))
         .await
         .map(drop)
 }

@@ -1,11 +1,14 @@
 //! Dead letters. A lane's lock covers its dead letters.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use outbox::store::{DbTime, DeadLetterRow, LaneId, LaneNumber, Position, Progress};
 
 use super::json::{Json, to_json_unless_default};
-use crate::sql::{Batch, Conn, Query, Result, row};
+use crate::sql::{Batch, Conn, Planning, Query, Result, row};
 
 /// Names one dead letter.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -70,6 +73,19 @@ pub async fn find(conn: &mut Conn, keys: &[LetterKey]) -> Result<HashMap<LetterK
              t.lane = b.lane AND t.position = b.position AND t.subscriber = b.subscriber)) d",
     );
     Ok(fetch(conn, query.batch(batch(keys))).await?.into_iter().map(|found| (found.key(), found.letter)).collect())
+}
+
+/// Reads at least those of a subscriber that are at these positions.
+pub async fn among(
+    conn: &mut Conn,
+    subscriber: &str,
+    positions: &BTreeSet<Position>,
+) -> Result<HashMap<Position, DeadLetterRow>> {
+    let Some(among) = super::among(positions) else { return Ok(HashMap::new()) };
+    let sql = "SELECT @columns FROM @letters d WHERE position <> 0 AND position @among AND subscriber = $1";
+    let query = Query::new("read dead letters by position", sql).define("among", among).bind(subscriber);
+    let found = fetch(conn, query.planning(Planning::Once)).await?;
+    Ok(found.into_iter().map(|one| (one.letter.position, one.letter)).collect())
 }
 
 /// For each of one subscriber's lanes, its first dead letters that are being replayed.

@@ -1,13 +1,13 @@
 //! Completions of transactional handlers, and discards of dead letters. Both are pruned with their message.
 //!
-//! A completion is stored under `subscriber/handler`. A discard is stored under `subscriber/`, so that its message is
-//! not shown as delivered.
+//! A completion is stored under `subscriber/handler`. A discard is stored under `subscriber/`, so that its message is not
+//! shown as delivered, and under `subscriber!handler` for each handler that had failed, which format 1 did not record.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use outbox::store::{Mark, Position};
+use outbox::store::{Mark, Position, split_handlers};
 
-use super::letters::LetterKey;
+use super::letters::LaneLetter;
 use crate::sql::{Batch, Conn, Executor, Planning, Query, Result, row};
 
 pub fn name(subscriber: &str, handler: &str) -> String {
@@ -49,11 +49,23 @@ fn read(positions: Vec<Position>) -> Query {
     query.batch(Batch::default().int("position", positions))
 }
 
-pub fn write_discards(letters: &[LetterKey]) -> Query {
-    let batch = Batch::default()
-        .int("position", letters.iter().map(|letter| letter.position))
-        .text("handler", letters.iter().map(|letter| name(&letter.lane.subscriber, "")));
-    Query::upsert("mark discards", "@marks", batch, "@on_conflict_ignore(@marks, handler)")
+fn rows(marks: impl Iterator<Item = (Position, String)>) -> Batch {
+    let (positions, names): (Vec<_>, Vec<_>) = marks.unzip();
+    Batch::default().int("position", positions).text("handler", names)
+}
+
+/// Deletes these handlers' completions.
+pub fn forget<'a>(subscriber: &str, completions: impl Iterator<Item = (Position, &'a str)>) -> Query {
+    let marks = completions.map(|(position, handler)| (position, name(subscriber, handler)));
+    Query::delete("forget completions", "@marks", rows(marks))
+}
+
+pub fn write_discards(letters: &[LaneLetter]) -> Query {
+    let marks = letters.iter().flat_map(|LaneLetter { lane, letter }| {
+        let failed = split_handlers(&letter.handler).map(|handler| format!("{}!{handler}", lane.subscriber));
+        failed.chain([name(&lane.subscriber, "")]).map(|name| (letter.position, name))
+    });
+    Query::upsert("mark discards", "@marks", rows(marks), "@on_conflict_ignore(@marks, handler)")
 }
 
 row! {
@@ -74,5 +86,36 @@ impl Discards {
 
     pub fn contains(&self, subscriber: &str, position: Position) -> bool {
         self.0.contains(&MarkRow { position, name: name(subscriber, "") })
+    }
+}
+
+/// One subscriber's marks by position, each without the subscriber's name.
+pub struct Marks(HashMap<Position, Vec<String>>);
+
+impl Marks {
+    pub async fn among(conn: &mut Conn, subscriber: &str, positions: &BTreeSet<Position>) -> Result<Self> {
+        let mut marks = HashMap::<_, Vec<_>>::new();
+        let Some(among) = super::among(positions) else { return Ok(Self(marks)) };
+        let query = Query::new("read marks by position", "SELECT @columns FROM @marks t WHERE position @among");
+        for row in conn.fetch::<MarkRow>(query.define("among", among).planning(Planning::Once)).await? {
+            if let Some(rest) = row.name.strip_prefix(subscriber).filter(|rest| rest.starts_with(['/', '!'])) {
+                marks.entry(row.position).or_default().push(rest.to_owned());
+            }
+        }
+        Ok(Self(marks))
+    }
+
+    fn handlers(&self, position: Position, kind: char) -> impl Iterator<Item = &str> + Clone {
+        self.0.get(&position).into_iter().flatten().filter_map(move |rest| rest.strip_prefix(kind))
+    }
+
+    pub fn has_completed(&self, position: Position, handler: &str) -> bool {
+        self.handlers(position, '/').any(|name| name == handler)
+    }
+
+    /// A discard that names no handler is taken to be for all of them.
+    pub fn was_discarded(&self, position: Position, handler: &str) -> bool {
+        let mut failed = self.handlers(position, '!').peekable();
+        self.has_completed(position, "") && (failed.peek().is_none() || failed.any(|name| name == handler))
     }
 }

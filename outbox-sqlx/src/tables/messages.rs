@@ -8,22 +8,42 @@ use uuid::Uuid;
 use crate::sql::{Batch, Conn, ProducerText, Query, Range, Result, row};
 
 /// Which bodies to read along with the other columns.
-#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-pub enum Bodies {
-    None,
-    UpTo(usize),
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Bodies {
+    /// The most bytes of payload and headers together.
+    pub largest: Option<usize>,
+    /// Whether to read the headers of larger messages too.
+    pub all_headers: bool,
 }
 
-impl Bodies {
-    /// Small enough that a whole batch of them fits in memory.
-    pub const SMALL: Self = Self::UpTo(SMALL_BODY);
-    pub const ALL: Self = Self::UpTo(usize::MAX);
+/// `enqueue` cannot write more than this, even if it must escape every character.
+pub const LARGEST_HEADERS: usize = 256 << 10;
 
-    /// Defines `@largest` and `@fits`, which the columns of a message use.
+impl Bodies {
+    pub const NONE: Self = Self { largest: None, all_headers: false };
+    /// Small enough that a whole batch of them fits in memory.
+    pub const SMALL: Self = Self::up_to(SMALL_BODY);
+    pub const ALL: Self = Self::up_to(usize::MAX);
+
+    pub const fn up_to(bytes: usize) -> Self {
+        Self { largest: Some(bytes), all_headers: false }
+    }
+
+    pub fn with_headers_if(self, all_headers: bool) -> Self {
+        Self { all_headers, ..self }
+    }
+
+    /// Defines `@largest`, `@fits` and `@headers_fit`, which the columns of a message use.
     pub fn select(self, query: Query, size: &str) -> Query {
-        match self {
-            Self::None => query.define("largest", "0").define("fits", "1 = 0"),
-            Self::UpTo(bytes) => query
+        let query = match self.all_headers {
+            true => {
+                query.define("headers_fit", format!("@fits OR octet_length(@text(t.headers)) <= {LARGEST_HEADERS}"))
+            }
+            false => query.define("headers_fit", "@fits"),
+        };
+        match self.largest {
+            None => query.define("largest", "0").define("fits", "1 = 0"),
+            Some(bytes) => query
                 .define("largest", bytes.min(i64::MAX as usize).to_string())
                 .define("fits", format!("{size} <= @largest")),
         }
@@ -52,7 +72,7 @@ macro_rules! message_row {
                 ready_at: DbTime = $ready_at,
                 size: usize = $size,
                 flags: Flags = $flags,
-                headers: Option<Vec<u8>> = "CASE WHEN @fits THEN @utf8(@text(t.headers)) END",
+                headers: Option<Vec<u8>> = "CASE WHEN @headers_fit THEN @utf8(@text(t.headers)) END",
                 payload: Option<Vec<u8>> = format!("CASE WHEN @fits THEN {} END", $body),
             }
         }

@@ -1,8 +1,8 @@
-//! The row that is the route lock, with the counter of positions.
+//! The row that is the route lock, with the counter of positions, and the row that is the history lock.
 
 use outbox::{
     Error,
-    store::{DbTime, Location, Position, RosterVersion, Seq},
+    store::{BackfillId, DbTime, Location, Position, RosterVersion, Seq},
 };
 
 use crate::sql::{Conn, Query, Result, row};
@@ -49,6 +49,42 @@ row! {
         pub now: DbTime = "@now",
         pub roster: RosterVersion = "s.roster",
         is_read_only: bool = "CASE WHEN @is_read_only THEN 1 ELSE 0 END",
+    }
+}
+
+row! {
+    /// Whoever removes routed messages, or reads them for a backfill, has this row locked.
+    pub struct HistoryLock {
+        /// The backfill that was last worked on, and the position at which it goes on.
+        pub backfill: BackfillId = "s.roster",
+        pub cursor: Position = "s.next_position",
+    }
+}
+
+/// What to do about a lock that another has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IfLocked {
+    Wait,
+    GiveUp,
+}
+
+impl HistoryLock {
+    pub async fn take(conn: &mut Conn, if_locked: IfLocked) -> Result<Option<Self>> {
+        let sql = "SELECT @columns FROM @state s WHERE s.id = 2 @locking";
+        match if_locked {
+            IfLocked::Wait => conn
+                .fetch_one(Query::new("take the history lock", sql).define("locking", "@for_update"))
+                .await
+                .map(Some),
+            IfLocked::GiveUp => {
+                conn.fetch_first(Query::new("try the history lock", sql).define("locking", "@skip_locked")).await
+            }
+        }
+    }
+
+    pub fn write(&self) -> Query {
+        let sql = "UPDATE @state SET roster = $1, next_position = $2 WHERE id = 2";
+        Query::new("write a backfill's cursor", sql).bind(self.backfill).bind(self.cursor)
     }
 }
 

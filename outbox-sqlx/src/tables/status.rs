@@ -33,6 +33,7 @@ row! {
         pending: u64 = "t.pending",
         retrying: u64 = "t.retrying",
         held: u64 = "t.held",
+        catching_up: u64 = "t.catching_up",
         dead: u64 = "t.dead",
         first_head: Option<Position> = "t.first_head",
     }
@@ -73,6 +74,9 @@ fn describe_roster(snapshot: &Snapshot, status: &mut Status) {
         subscriber.absent = names(known.absent().map(|(binding, _)| binding));
         subscriber.relays = running.len() as u64;
         subscriber.unavailable = running.iter().find_map(|one| one.manifest.problems.unavailable.get(name)).cloned();
+        let paused_values = running.iter().filter_map(|one| one.manifest.problems.paused_values.get(name));
+        subscriber.paused_values = paused_values.cloned().flatten().collect();
+        subscriber.reading_history = !known.backfills.is_empty();
         status.subscribers.push(subscriber);
     }
 }
@@ -82,7 +86,7 @@ async fn count_subscribers_work(conn: &mut Conn, now: DbTime, status: &mut Statu
     let query = Query::new(
         "count each subscriber's work",
         "SELECT @columns FROM (@lane_totals UNION ALL
-             SELECT subscriber, @bigint(sum(replaying)), 0, 0, @bigint(sum(1 - replaying)), NULL FROM @letters
+             SELECT subscriber, @bigint(sum(replaying)), 0, 0, 0, @bigint(sum(1 - replaying)), NULL FROM @letters
              GROUP BY subscriber) t",
     );
     for totals in conn.fetch::<Totals>(query.define("lane_totals", lanes::totals())).await? {
@@ -92,6 +96,7 @@ async fn count_subscribers_work(conn: &mut Conn, now: DbTime, status: &mut Statu
         subscriber.pending += totals.pending;
         subscriber.retrying += totals.retrying;
         subscriber.held += totals.held;
+        subscriber.catching_up += totals.catching_up;
         subscriber.dead += totals.dead;
         if let Some(head) = totals.first_head {
             let sql = "SELECT ready_at FROM @messages WHERE position <> 0 AND position >= $1 ORDER BY position LIMIT 1";

@@ -10,7 +10,7 @@ use super::messages::{Bodies, message_row};
 use crate::sql::{Conn, ProducerText, Query, Result, row};
 
 pub const NAME: &str = "@text(t.event_type)";
-const CREATED_AT: &str = "coalesce(@micros(t.created_at), @micros(t.deliver_at), @now)";
+pub const CREATED_AT: &str = "coalesce(@micros(t.created_at), @micros(t.deliver_at), @now)";
 
 pub fn key() -> String {
     let is_on_purpose = format!("(t.flags & {}) <> 0", Flags::HAS_EMPTY_KEY);

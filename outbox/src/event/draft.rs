@@ -1,4 +1,7 @@
-use std::{borrow::Cow, time::Duration};
+use std::{
+    borrow::Cow,
+    time::{Duration, SystemTime},
+};
 
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
@@ -19,11 +22,55 @@ pub struct Draft {
     pub headers: Headers,
     pub payload: Vec<u8>,
     pub content_type: Cow<'static, str>,
-    pub delay: Option<Duration>,
+    pub delay: Option<Delay>,
+    pub timer: Option<TimerName>,
     pub optional: bool,
     /// Set for a message that came through the inbox.
     pub source: Option<String>,
     pub dedup: Option<Dedup>,
+}
+
+/// When a message falls due.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Delay {
+    For(Duration),
+    Until(SystemTime),
+}
+
+impl Delay {
+    /// Its length by this process's clock. What is stored goes by the database's clock.
+    pub fn length(self) -> Duration {
+        match self {
+            Self::For(length) => length,
+            Self::Until(time) => time.duration_since(SystemTime::now()).unwrap_or_default(),
+        }
+    }
+}
+
+/// A timer's name, without the spaces around it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TimerName(String);
+
+impl TimerName {
+    /// The error says what is wrong with the name.
+    pub fn new(name: &str) -> Result<Self, String> {
+        match name.trim() {
+            // It is most likely a missing one, under which all timers would replace each other.
+            "" => Err("the timer's name is empty".into()),
+            name if name.len() > 512 => Err(format!("the timer's name has {} bytes; the limit is 512", name.len())),
+            name if name.contains('\0') => Err("the timer's name contains a NUL character".into()),
+            name => Ok(Self(name.into())),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// It is stored under this, so that no collation makes two names equal.
+    pub fn hash(&self) -> [u8; 32] {
+        Sha256::digest(&self.0).into()
+    }
 }
 
 /// The key under which an envelope's events are written only once.
@@ -57,6 +104,7 @@ impl Draft {
             payload,
             content_type: coding.content_type.into(),
             delay: None,
+            timer: None,
             optional: E::DEFINITION.info.optional,
             source: None,
             dedup: None,
@@ -68,6 +116,15 @@ impl Draft {
         let ours = self.source.is_none() && self.content_type == JSON;
         let text = ours.then(|| str::from_utf8(&self.payload).ok())??;
         serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok().then_some(text)
+    }
+
+    pub fn is_delayed(&self) -> bool {
+        self.delay.is_some_and(|delay| !delay.length().is_zero())
+    }
+
+    /// Whether writing it waits for any open transaction that has used the same `dedup` key or timer.
+    pub fn may_wait(&self) -> bool {
+        self.dedup.is_some() || self.timer.is_some()
     }
 
     /// About how many bytes it takes to hold and to write.
@@ -103,7 +160,7 @@ impl Draft {
             let size = self.payload.len();
             return Err(format!("its payload has {size} bytes; the limit is {max_payload} (see `max_payload`)"));
         }
-        if self.delay.is_some_and(|delay| delay > LONGEST_DELAY) {
+        if self.delay.is_some_and(|delay| delay.length() > LONGEST_DELAY) {
             return Err("its delay is longer than the limit of five years".into());
         }
         self.headers.check()

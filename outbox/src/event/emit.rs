@@ -1,8 +1,8 @@
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use uuid::Uuid;
 
-use super::{Dedup, Draft, EventInfo};
+use super::{Dedup, Delay, Draft, EventInfo, TimerName};
 use crate::{Error, Event, Headers};
 
 /// Any number of events, in order: what `enqueue` takes and a handler returns.
@@ -23,7 +23,7 @@ pub trait Emit {
     fn describe(_: &mut Vec<&'static EventInfo>) {}
 }
 
-/// Events with a delay, headers or a key against repeats. It goes wherever an event does.
+/// Events with a due time, a timer's name, headers or a key against repeats. It goes wherever an event does.
 ///
 /// ```
 /// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
@@ -34,7 +34,8 @@ pub trait Emit {
 #[derive(Debug, Clone)]
 pub struct Envelope<T> {
     events: T,
-    delay: Option<Duration>,
+    delay: Option<Delay>,
+    timer: Option<String>,
     headers: Headers,
     dedup: Option<String>,
 }
@@ -42,20 +43,41 @@ pub struct Envelope<T> {
 impl<T: Emit> Envelope<T> {
     /// Wraps an event, or several.
     pub fn new(event: T) -> Self {
-        Self { events: event, delay: None, headers: Headers::new(), dedup: None }
+        Self { events: event, delay: None, timer: None, headers: Headers::new(), dedup: None }
     }
 
     /// Delivers it no sooner than this long after it is enqueued, up to five years. It takes its place in its key's
     /// order when it falls due.
     #[must_use]
     pub fn delay(self, delay: Duration) -> Self {
-        Self { delay: Some(delay).filter(|delay| !delay.is_zero()), ..self }
+        Self { delay: (!delay.is_zero()).then_some(Delay::For(delay)), ..self }
+    }
+
+    /// As [`delay`](Self::delay), until a time on the database's clock. A time that has passed is no delay. The times of
+    /// `chrono` and `time` convert.
+    #[must_use]
+    pub fn at(self, time: impl Into<SystemTime>) -> Self {
+        Self { delay: Some(Delay::Until(time.into())), ..self }
+    }
+
+    /// Gives its one event a name, of up to 512 bytes, by which `Outbox::cancel` can take it back. It replaces the timer of
+    /// that name, unless that has fallen due. Of two transactions that race on a name, the second waits for the first.
+    ///
+    /// ```
+    /// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
+    /// # #[event(name = "billing.remind.v1")]
+    /// # struct Remind { invoice: u32 }
+    /// # let due = std::time::SystemTime::now();
+    /// let reminder = outbox::Envelope::new(Remind { invoice: 7 }).at(due).timer("dunning:7");
+    /// ```
+    #[must_use]
+    pub fn timer(self, name: impl ToString) -> Self {
+        Self { timer: Some(name.to_string()), ..self }
     }
 
     /// Writes its events only if no envelope with this key has been committed within the inbox's retention, as when a request
     /// is retried. The key is part of the caller's transaction, so of two that race, the second waits for the first's fate.
     /// Keys are shared by all event types, and an empty one is refused. Roll the transaction back if you cancel its `enqueue`.
-    /// A handler that returns such an envelope must take a transaction or a slice.
     ///
     /// ```
     /// # #[derive(serde::Serialize, serde::Deserialize, outbox::DomainEvent)]
@@ -179,21 +201,43 @@ impl<T: Emit> Emit for Envelope<T> {
             draft.delay = draft.delay.or(self.delay);
             draft.headers.inherit(&self.headers);
         }
-        let Some(key) = &self.dedup else { return };
-        // An empty key is most likely a missing one, for which every later request would be taken for a repeat.
-        let mut problem = key.trim().is_empty().then_some("its `dedup` key is empty");
-        let hash = Dedup::hash(key);
-        for (index, draft) in events.0.iter_mut().skip(first).flatten().enumerate() {
-            if draft.dedup.replace(Dedup { hash, is_first: index == 0 }).is_some() {
-                problem = Some("it has `dedup`, and so has one inside it: put them side by side");
-            }
-        }
-        events.0.extend(problem.map(|reason| Err(Refusal { name: "an envelope", reason: reason.into() })));
+        let mut ours: Vec<_> = events.0.iter_mut().skip(first).flatten().collect();
+        let timer = self.timer.as_ref().map(|name| set_timer(&mut ours, name));
+        let dedup = self.dedup.as_ref().map(|key| set_dedup(&mut ours, key));
+        let problems = timer.into_iter().chain(dedup).filter_map(Result::err);
+        events.0.extend(problems.map(|reason| Err(Refusal { name: "an envelope", reason })));
     }
 
     fn describe(events: &mut Vec<&'static EventInfo>) {
         T::describe(events);
     }
+}
+
+fn set_timer(drafts: &mut [&mut Draft], name: &str) -> Result<(), String> {
+    let name = TimerName::new(name)?;
+    match drafts {
+        [] => Ok(()),
+        [only] if only.timer.is_none() => {
+            only.timer = Some(name);
+            Ok(())
+        }
+        // Of several, a relay could take one while the others are being cancelled.
+        _ => Err("a timer has one event, and an event one timer: give each event an envelope of its own".into()),
+    }
+}
+
+fn set_dedup(drafts: &mut [&mut Draft], key: &str) -> Result<(), String> {
+    // An empty key is most likely a missing one, for which every later request would be taken for a repeat.
+    if key.trim().is_empty() {
+        return Err("its `dedup` key is empty".into());
+    }
+    let hash = Dedup::hash(key);
+    for (index, draft) in drafts.iter_mut().enumerate() {
+        if draft.dedup.replace(Dedup { hash, is_first: index == 0 }).is_some() {
+            return Err("it has `dedup`, and so has one inside it: put them side by side".into());
+        }
+    }
+    Ok(())
 }
 
 macro_rules! containers {

@@ -14,7 +14,7 @@ pub(crate) use codec::JSON;
 pub use codec::{Codec, Json};
 pub(crate) use definition::family;
 pub use definition::{Coding, Definition, Details, EventInfo, Older, check_upcast, details};
-pub use draft::{Dedup, Draft};
+pub use draft::{Dedup, Delay, Draft, TimerName};
 pub use emit::{Emit, Envelope, Events, emit};
 
 /// A fact that can be stored and delivered. Derive [`DomainEvent`](macro@crate::DomainEvent) or

@@ -20,15 +20,18 @@ pub struct Assignment<H = LocalHandler> {
     /// How many live relays do, counting at least one.
     pub relays: u32,
     pub wake_epoch: WakeEpoch,
+    pub fair_by: Option<String>,
     /// In the order in which handlers run.
     tasks: Vec<Arc<Task<H>>>,
 }
 
 /// A subscription, and who can serve it.
 pub struct Task<H = LocalHandler> {
-    subscription: Subscription,
-    here: Option<H>,
+    subscription: Arc<Subscription>,
+    here: Option<Arc<H>>,
     is_elsewhere: bool,
+    /// The handler has finished the message before, so what it returns is dropped.
+    pub is_repeat: bool,
 }
 
 /// A handler or a publisher of this program.
@@ -70,9 +73,13 @@ impl<H> Task<H> {
         &self.subscription.binding
     }
 
+    pub fn as_repeat(&self) -> Arc<Self> {
+        Arc::new(Self { subscription: self.subscription.clone(), here: self.here.clone(), is_repeat: true, ..*self })
+    }
+
     pub fn runner(&self, position: Position) -> Runner<'_, H> {
-        let Subscription { absence, forgiven_from, .. } = self.subscription;
-        match (&self.here, absence) {
+        let Subscription { absence, forgiven_from, .. } = *self.subscription;
+        match (self.here.as_deref(), absence) {
             _ if forgiven_from.is_some_and(|from| position >= from) => Runner::Forgiven,
             // A publisher whose filter has changed still publishes what was routed to it before.
             (Some(handler), Some(absence)) if position < absence.from => Runner::Here(handler),
@@ -93,8 +100,13 @@ impl LocalHandler {
         (&self.context.subscriber, &self.context.name) == (&other.context.subscriber, &other.context.name)
     }
 
-    pub fn context_for(&self, stored: &Stored, attempt: u32) -> Context {
-        Context { message: stored.message.clone(), attempt, handler: self.context.clone() }
+    pub fn context_for(&self, stored: &Stored, task: &Task, attempt: u32) -> Context {
+        Context {
+            message: stored.message.clone(),
+            attempt,
+            is_redelivery: task.is_repeat,
+            handler: self.context.clone(),
+        }
     }
 
     /// The most messages in a call, if it takes a slice.
@@ -133,8 +145,9 @@ impl<H> Assignment<H> {
         let able: Vec<_> = manifests.filter(|theirs| topology.can_run(theirs, subscriber)).collect();
         let known = topology.subscribers.get(subscriber);
         let task = |subscription: &Subscription| Task {
-            subscription: subscription.clone(),
-            here: find_handler(&subscription.binding),
+            subscription: Arc::new(subscription.clone()),
+            here: find_handler(&subscription.binding).map(Arc::new),
+            is_repeat: false,
             is_elsewhere: able
                 .iter()
                 .any(|theirs| topology.resolve(theirs, subscriber, &subscription.binding).is_some()),
@@ -148,6 +161,7 @@ impl<H> Assignment<H> {
             is_active: is_run_here && known.is_some_and(|known| !known.paused),
             relays: able.iter().filter(|theirs| topology.runs(theirs, subscriber)).count().max(1) as u32,
             wake_epoch: known.map(|known| known.wake_epoch).unwrap_or_default(),
+            fair_by: known.and_then(|known| known.fair_by.clone()),
             tasks: tasks.into_iter().map(Arc::new).collect(),
             roster,
         }

@@ -61,11 +61,13 @@ pub fn handler_of<'a>(stored: &Stored, task: &'a Task) -> Option<&'a LocalHandle
     if let Runner::Here(handler) = task.runner(stored.position()) { Some(handler) } else { None }
 }
 
-/// Whether two messages can be in one call.
-pub fn go_together(place: &Place, one: (&Stored, &Task), other: (&Stored, &Task)) -> bool {
+/// Whether two messages can be in one call. An outage applies to a whole call, and must pause only its own `fair_by` value.
+pub fn go_together(place: &Place, fair_by: Option<&str>, one: (&Stored, &Task), other: (&Stored, &Task)) -> bool {
     let (Some(handler), Some(others)) = (handler_of(one.0, one.1), handler_of(other.0, other.1)) else { return false };
     let middleware = &place.tools.caller.middleware;
     handler.is_same_as(others)
+        && one.1.is_repeat == other.1.is_repeat
+        && fair_by.is_none_or(|header| one.0.message.headers.get(header) == other.0.message.headers.get(header))
         && (handler.batch().is_none() || middleware.lets_share_a_batch(&one.0.message, &other.0.message))
 }
 
@@ -76,10 +78,10 @@ impl Batch {
         batch
     }
 
-    pub fn has_room_for(&self, place: &Place, Joining { share, most, .. }: &Joining) -> bool {
+    pub fn has_room_for(&self, place: &Place, Joining { turn, share, most }: &Joining) -> bool {
         let (Some(first), Some((stored, task))) = (self.entries.first(), share.first()) else { return false };
         self.entries.len() + share.len() <= self.most.min(*most)
-            && go_together(place, (&first.stored, &first.task), (stored, task))
+            && go_together(place, turn.fair_by(), (&first.stored, &first.task), (stored, task))
     }
 
     pub fn add(&mut self, Joining { turn, share, most }: Joining) {
@@ -147,7 +149,7 @@ impl Batch {
             .map(|Entry { member, stored, task }| {
                 let turn = &self.turns[*member].turn;
                 let part = Part { lease: &turn.lease, position: stored.position(), owed_as: task.name() };
-                (part, handler.context_for(stored, 1))
+                (part, handler.context_for(stored, task, 1))
             })
             .unzip();
         let (caller, subscriber) = (&place.tools.caller, place.subscriber);

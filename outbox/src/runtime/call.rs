@@ -174,17 +174,12 @@ impl Call<'_> {
         let mut work = Unmarked { contexts: self.contexts.into(), marks };
         let events = loop {
             let events = self.handle_within_middleware(handler, &work).await?;
-            if handler.batch.is_none() && events.iter().any(|event| event.dedup.is_some()) {
-                // They would be enqueued with other lanes' work, which would then wait for whoever else has the key.
-                return Err(Failure::permanent("a handler that returns an event with `dedup` must take a transaction"));
-            }
             if handler.batch.is_none() || events.is_empty() {
                 break events;
             }
             // A batch's lanes are recorded one by one, so its events go in with marks, which say for all of its messages
             // at once that they are done. Where a message has one already, the events may be its own again.
-            let slot = timeout(self.caller.timing.operation, self.subscriber.transactions.acquire()).await;
-            let _slot = slot.map_err(|_| Failure::unavailable("other handlers hold every connection"))?;
+            let _slot = self.caller.slot_for_events(self.subscriber).await?;
             let before = work.marks.len();
             match self.caller.begin(&mut work).await? {
                 Some(transaction) if work.marks.len() < before => transaction.rollback().await,
@@ -230,7 +225,7 @@ impl Call<'_> {
 }
 
 impl Part<'_> {
-    fn mark(&self) -> Mark {
+    pub fn mark(&self) -> Mark {
         let Self { lease, position, owed_as } = *self;
         Mark { lane: lease.lane.clone(), token: lease.token, position, handler: owed_as.into() }
     }
@@ -250,6 +245,20 @@ struct Unmarked<'a> {
 impl Caller {
     pub fn slow_after(&self) -> Duration {
         SLOW_AFTER.min(self.timing.lease / 3)
+    }
+
+    async fn slot_for_events<'a>(&self, subscriber: &'a Subscriber) -> Result<impl Sized + use<'a>, Failure> {
+        let slot = timeout(self.timing.operation, subscriber.transactions.acquire()).await;
+        slot.map_err(|_| Failure::unavailable("other handlers hold every connection"))
+    }
+
+    /// Enqueues what a plain handler returned in a transaction of its own, unless an earlier run has left the mark.
+    pub async fn enqueue_once(&self, subscriber: &Subscriber, mark: Mark, events: Vec<Draft>) -> Result<(), Failure> {
+        let _slot = self.slot_for_events(subscriber).await?;
+        match within(self.timing.operation, self.transactions.begin(&[mark])).await.unavailable()? {
+            Begun::Open(transaction) => Ok(within(self.timing.operation, transaction.commit(events)).await?),
+            Begun::Marked(_) => Ok(()),
+        }
     }
 
     /// A transactional handler's events are committed with it, and so are not given back.

@@ -4,7 +4,10 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{
     health::{Activity, HealthBoard},
@@ -14,7 +17,7 @@ use super::{
 use crate::{
     Error, Inbox, Incoming, Receipt,
     inbox::DynConsumer,
-    store::{Heartbeat, Member, Membership, Problems, PrunePass, Receiving, SilentRelays, Upkeep},
+    store::{Backfilled, Heartbeat, Member, Membership, Problems, PrunePass, Receiving, Roster, SilentRelays, Upkeep},
     telemetry::metrics,
 };
 
@@ -85,6 +88,29 @@ pub async fn prune(
         }
         // A pass that removed little spent its time on messages that must stay, so the next one can wait longer.
         pause = if pass.messages < 1000 { interval.max(began.elapsed() * 10) } else { interval };
+    }
+}
+
+/// Writes the pages of backfills, for as long as the roster has any. Its rests let the router have the route lock.
+pub async fn backfill(
+    store: Arc<dyn Upkeep>,
+    mut roster: watch::Receiver<Arc<Roster>>,
+    operations: Operations,
+    health: Arc<HealthBoard>,
+) {
+    loop {
+        let has_work = |roster: &Arc<Roster>| roster.topology.backfills().next().is_some();
+        if !has_work(&roster.borrow()) {
+            health.report(Activity::Backfilling, None);
+        }
+        if roster.wait_for(has_work).await.is_err() {
+            return std::future::pending().await;
+        }
+        let started = Instant::now();
+        let outcome = operations.run(Operation::Backfill, store.backfill()).await;
+        health.report(Activity::Backfilling, outcome.as_ref().err());
+        sleep(if let Ok(Backfilled::Page) = outcome { started.elapsed() / 4 } else { operations.longest_pause() })
+            .await;
     }
 }
 

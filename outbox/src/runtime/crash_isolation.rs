@@ -6,7 +6,8 @@
 //! 2. A message with a start and no end runs alone: its relay starts nothing else meanwhile.
 //! 3. A message is dead-lettered once three more relays have started it and died.
 //!
-//! Two things do not count as evidence. A relay that is still alive only lost its lease. And a process that dies soon
+//! Two things do not count as evidence. A relay that is still alive a lease later only lost its lease, as many do at once
+//! when the database is overloaded, and running each of their messages alone would then stop all delivery. And a process that dies soon
 //! after every start, for its own reasons, never gets to run the message: each death asks for a longer uptime first.
 
 use std::time::Duration;
@@ -62,6 +63,22 @@ impl CrashIsolation {
         Admitted { _shared: Some(unconstrained(self.lock.read()).await), _alone: None }
     }
 
+    /// Forgets the starts by relays that have outlived them. An error says when to come back, if that cannot be told yet.
+    pub fn clear_survivors(
+        &self,
+        has_just_expired: bool,
+        progress: &mut Progress,
+        roster: &Roster,
+    ) -> Result<(), Duration> {
+        let is_listed = |relay: &uuid::Uuid| roster.members.iter().any(|member| member.id == *relay);
+        // A relay that has died stays on the roster for a while after its leases have run out.
+        if has_just_expired && progress.started_by.iter().any(is_listed) {
+            return Err(self.lease);
+        }
+        progress.started_by.retain(|relay| !is_listed(relay));
+        Ok(())
+    }
+
     /// Waits until a turn whose first message has this progress may run. An error says when to come back.
     pub async fn admit(&self, progress: &Progress, roster: &Roster) -> Result<Admitted<'_>, Duration> {
         if progress.started_by.is_empty() || blame(progress, roster).is_some() {
@@ -98,6 +115,16 @@ mod tests {
         assert_eq!(blame(&progress, &roster), None);
         roster.members.clear();
         assert!(blame(&progress, &roster).is_some());
+    }
+
+    #[tokio::test]
+    async fn a_message_whose_relay_lives_on_does_not_run_alone() {
+        let (isolation, roster) =
+            (CrashIsolation::new(LEASE), Roster { members: vec![member(1, &[])], ..Roster::default() });
+        let gone = Uuid::new_v4();
+        let progress = &mut started_by([roster.members[0].id, gone]);
+        assert_eq!((isolation.clear_survivors(true, progress, &roster), progress.started_by.len()), (Err(LEASE), 2));
+        assert_eq!((isolation.clear_survivors(false, progress, &roster), &*progress), (Ok(()), &started_by([gone])));
     }
 
     #[tokio::test(start_paused = true)]

@@ -125,11 +125,13 @@ impl Engine {
         let upkeep = &session.upkeep;
         let prune =
             chores::prune(upkeep.clone(), operations.clone(), health.clone(), config.retention, config.poll_interval);
+        let backfill = chores::backfill(upkeep.clone(), session.roster.clone(), operations.clone(), health.clone());
         let gauges = chores::gauges(upkeep.clone(), operations.clone(), config.poll_interval);
         support.spawn(lifecycle.clone().supervise(async move { settler.run().await }));
         support.spawn(lifecycle.clone().supervise(renewals));
         support.spawn(lifecycle.clone().supervise(heartbeat));
         support.spawn(lifecycle.clone().supervise(prune));
+        support.spawn(lifecycle.clone().supervise(backfill));
         support.spawn(lifecycle.clone().supervise(gauges));
         support.close();
 

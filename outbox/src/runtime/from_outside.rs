@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::{Config, SubscriberConfig, parse_duration};
+use super::{Config, Start, SubscriberConfig, parse_duration};
 
 /// Declares a struct of optional fields, each named after a setter of `$target`, with those that both structs have.
 macro_rules! optional_setters {
@@ -78,6 +78,8 @@ optional_setters! {
     SubscriberSettings for SubscriberConfig {
         topics: Vec<String>,
         hold_on_dead_letter: bool,
+        start_from: Start = "optional_start",
+        fair_by: String,
     }
     /// See [`SubscriberConfig::rate_limit`].
     pub rate_limit: Option<RateLimit>,
@@ -118,6 +120,19 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
 
 fn optional_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     Option::<Written>::deserialize(deserializer)?.map(Written::read).transpose()
+}
+
+/// `now`, `retained`, or a duration.
+fn optional_start<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Start>, D::Error> {
+    let read = |written: Written| match &written {
+        Written::Text(text) if text.trim().eq_ignore_ascii_case("now") => Ok(Start::Now),
+        Written::Text(text) if text.trim().eq_ignore_ascii_case("retained") => Ok(Start::Retained),
+        _ => written
+            .read()
+            .map(Start::Ago)
+            .map_err(|error: D::Error| Error::custom(format!("{error}, or `now` or `retained`"))),
+    };
+    Option::<Written>::deserialize(deserializer)?.map(read).transpose()
 }
 
 impl Config {

@@ -9,6 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
+use super::pauses::Value;
 use crate::{
     Error,
     store::{LaneId, Problems},
@@ -16,6 +17,10 @@ use crate::{
 
 /// Enough to keep the relay unready for as long as any lane's work cannot be recorded.
 const MOST_UNRECORDED: usize = 1000;
+
+/// How many of a subscriber's paused values are named to operators, and how many characters of each.
+const MOST_VALUES_SHOWN: usize = 20;
+const LONGEST_VALUE: usize = 200;
 
 /// Something that a relay does again and again.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +31,7 @@ pub enum Activity {
     Renewing,
     Heartbeat,
     RunningHandlers,
+    Backfilling,
     Pruning,
 }
 
@@ -38,6 +44,7 @@ impl fmt::Display for Activity {
             Self::Renewing => f.write_str("renew its leases"),
             Self::Heartbeat => f.write_str("write its heartbeat"),
             Self::RunningHandlers => f.write_str("run its handlers"),
+            Self::Backfilling => f.write_str("read history for a subscriber"),
             Self::Pruning => f.write_str("prune"),
         }
     }
@@ -57,6 +64,12 @@ struct Reports {
     /// Lanes whose work was given up on. Another relay may run them next, so each is forgotten at its time.
     unrecorded: HashMap<LaneId, (Instant, Error)>,
     unavailable: BTreeMap<String, String>,
+    /// By subscriber and value. Each is forgotten at its time.
+    paused_values: BTreeMap<(String, String), (Instant, String)>,
+}
+
+fn shown(subscriber: &str, value: Value) -> (String, String) {
+    (subscriber.into(), value.0.unwrap_or_default().chars().take(LONGEST_VALUE).collect())
 }
 
 impl HealthBoard {
@@ -99,6 +112,18 @@ impl HealthBoard {
         }
     }
 
+    pub fn report_paused_value(&self, subscriber: &str, value: Value, cause: &str, until: Instant) {
+        if self.reports.lock().paused_values.insert(shown(subscriber, value), (until, cause.into())).is_none() {
+            self.changed.notify_one();
+        }
+    }
+
+    pub fn report_resumed_value(&self, subscriber: &str, value: Value) {
+        if self.reports.lock().paused_values.remove(&shown(subscriber, value)).is_some() {
+            self.changed.notify_one();
+        }
+    }
+
     fn failing(&self) -> BTreeMap<Activity, Error> {
         let mut reports = self.reports.lock();
         reports.unrecorded.retain(|_, (until, _)| *until > Instant::now());
@@ -122,7 +147,17 @@ impl HealthBoard {
 
     pub fn problems(&self) -> Problems {
         let failing = self.failing().into_iter().map(|(activity, error)| format!("cannot {activity}: {error}"));
-        Problems { failing: failing.collect(), unavailable: self.reports.lock().unavailable.clone() }
+        let mut problems = Problems { failing: failing.collect(), ..Problems::default() };
+        let mut reports = self.reports.lock();
+        problems.unavailable.clone_from(&reports.unavailable);
+        reports.paused_values.retain(|_, (until, _)| *until > Instant::now());
+        for ((subscriber, value), (_, cause)) in &reports.paused_values {
+            let values = problems.paused_values.entry(subscriber.clone()).or_default();
+            if values.len() < MOST_VALUES_SHOWN {
+                values.insert(value.clone(), cause.clone());
+            }
+        }
+        problems
     }
 }
 

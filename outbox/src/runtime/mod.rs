@@ -27,6 +27,7 @@ mod lifecycle;
 mod middleware;
 mod operations;
 mod pace;
+mod pauses;
 mod program;
 mod relay;
 mod retry;
@@ -47,7 +48,7 @@ pub use from_outside::{RateLimit, Settings, SubscriberSettings};
 pub use health::Health;
 pub use middleware::Next;
 pub use relay::{Monitor, Relay, start};
-pub use settings::SubscriberConfig;
+pub use settings::{Start, SubscriberConfig};
 
 #[doc(inline)]
 pub use crate::store::Store;

@@ -19,6 +19,7 @@ pub enum Operation {
     Renew,
     Settle,
     Heartbeat,
+    Backfill,
     Prune,
     Status,
 }
@@ -34,6 +35,7 @@ impl Operation {
             Self::Renew => "renew",
             Self::Settle => "settle",
             Self::Heartbeat => "heartbeat",
+            Self::Backfill => "backfill",
             Self::Prune => "prune",
             Self::Status => "status",
         }

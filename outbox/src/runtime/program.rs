@@ -64,6 +64,8 @@ impl Program {
             if let Some(destination) = &settings.destination {
                 program.manifest.destinations.insert(name.clone(), destination.clone());
             }
+            program.manifest.starts_ago.extend(settings.start.how_far_back().map(|ago| (name.clone(), ago)));
+            program.manifest.fair_by.extend(settings.fair_by.clone().map(|header| (name.clone(), header)));
         }
         for &handler in &registry.handlers {
             let name = handler.full_name();
@@ -71,6 +73,7 @@ impl Program {
                 problems.extend(argument_problems(handler, config, transaction));
             }
             program.manifest.renames.extend(handler.former_names().map(|old| Rename { old, new: name.clone() }));
+            program.manifest.transactional.extend(handler.transaction.map(|_| name.clone()));
             program.add(name, handler.subscriptions().into_iter(), Target::Handler(handler));
         }
         for (name, publisher) in &config.publishers {

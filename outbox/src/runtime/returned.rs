@@ -24,7 +24,7 @@ pub struct Returning {
 impl Returning {
     /// `causes` are the messages of the call that returned them.
     pub fn drafts(self, causes: &[Context], events: Events) -> Result<Vec<Draft>, Failure> {
-        if events.is_empty() {
+        if events.is_empty() || causes.iter().any(Context::is_redelivery) {
             return Ok(Vec::new());
         }
         let mut drafts = events.into_drafts(&Headers::new(), self.max_payload).permanent()?;
@@ -44,7 +44,7 @@ impl Returning {
             // This comes after the check, since a producer in another language may store what `enqueue` would refuse.
             draft.headers.inherit(&inherited);
             // A timer that sets itself again is a loop on purpose.
-            if draft.delay.is_some() {
+            if draft.is_delayed() {
                 continue;
             }
             if depth > self.max_causation_depth {

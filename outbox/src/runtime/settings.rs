@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{retry::RetryPolicy, scheduler::Bounds};
-use crate::store::CENTURY;
+use crate::{Headers, store::CENTURY};
 
 /// One subscriber's settings, given to [`Config::subscriber`](super::Config::subscriber). What is not set here comes
 /// from the [`Config`](super::Config).
@@ -23,6 +23,31 @@ pub struct SubscriberConfig {
     pub(super) rate_limit: Option<(u32, Duration)>,
     pub(super) lets_keys_go_on: bool,
     pub(super) destination: Option<String>,
+    pub(super) start: Start,
+    pub(super) fair_by: Option<String>,
+}
+
+/// Where a new subscriber starts: see [`SubscriberConfig::start_from`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// With the messages that are routed after it has registered.
+    #[default]
+    Now,
+    /// With the oldest message that is still stored.
+    Retained,
+    /// With the messages that were routed up to this long before it registered, as far as they are still stored.
+    Ago(Duration),
+}
+
+impl Start {
+    pub(super) fn how_far_back(self) -> Option<Duration> {
+        match self {
+            Self::Now => None,
+            Self::Retained => Some(CENTURY),
+            Self::Ago(length) => Some(length.min(CENTURY)),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -92,6 +117,31 @@ impl SubscriberConfig {
         Self { lets_keys_go_on: !hold, ..self }
     }
 
+    /// Lets a new subscriber begin with stored messages, each key's in order and ahead of its new ones. It counts only when the
+    /// subscriber is first registered, so it can stay in the code. Default: [`Start::Now`].
+    ///
+    /// ```
+    /// use outbox::runtime::{Config, Start};
+    ///
+    /// let config = Config::default().subscriber("revenue", |s| s.start_from(Start::Retained));
+    /// ```
+    pub fn start_from(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
+    /// Makes the values of this header, such as tenants, take turns, so that one value's backlog does not delay the others.
+    /// `unavailable` and `retry_after` then pause only the value whose message said so, and a batch has only one value.
+    ///
+    /// A key takes its turns under the value of the message that ended its last idle time. Messages without the header count as one more
+    /// value. Retries go by their due times, whatever their values. Default: all keys go by their due times.
+    ///
+    /// ```
+    /// let config = outbox::runtime::Config::default().subscriber("webhooks", |s| s.fair_by("tenant"));
+    /// ```
+    pub fn fair_by(self, header: impl AsRef<str>) -> Self {
+        Self { fair_by: Some(header.as_ref().trim().to_ascii_lowercase()), ..self }
+    }
+
     /// For a publisher: where it publishes. Relays share the work of a name, so `start` refuses if a live relay has
     /// this name and another destination. The text is stored and shown, so leave secrets out. Default: no check.
     pub fn destination(self, destination: impl Into<String>) -> Self {
@@ -149,6 +199,10 @@ impl SubscriberConfig {
             (own.retry_backoff > Some(longest), "retry_backoff is longer than max_retry_backoff: raise that too"),
             (own.retry_jitter.is_some_and(|share| !(0.0..=1.0).contains(&share)), "retry_jitter must be from 0 to 1"),
             (self.rate_limit.is_some_and(|(n, period)| n == 0 || period.is_zero()), "rate_limit must be above zero"),
+            (
+                self.fair_by.as_ref().is_some_and(|name| Headers::from([(name, "")]).check().is_err()),
+                "fair_by must be a header's name",
+            ),
             (self.topics.as_ref().is_some_and(Vec::is_empty), "topics is empty: leave it out to take every topic"),
             (self.topics.iter().flatten().any(bad_topic), "a topic filter is a topic, or a prefix followed by one `*`"),
         ];

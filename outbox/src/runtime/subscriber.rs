@@ -1,6 +1,7 @@
 //! What the turns of one subscriber in one relay have in common: its settings, and its limits.
 
 use std::{
+    collections::BTreeSet,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -19,12 +20,13 @@ use super::{
     breaker::{Breaker, Change},
     deadlocks::Deadlocks,
     health::HealthBoard,
+    pauses::{Entry, FORGET_AFTER, Pauses, Value},
     scheduler::Admission,
     settings::Resolved,
     transaction_slots::TransactionSlots,
 };
 use crate::{
-    store::{CENTURY, LaneNumber, Priority},
+    store::{CENTURY, Group, LaneNumber, Priority},
     telemetry::metrics::SubscriberMetrics,
 };
 
@@ -43,6 +45,8 @@ pub struct Subscriber {
     pub changed: Notify,
     is_active: AtomicBool,
     breaker: Mutex<Breaker>,
+    /// With `fair_by`, these take the place of the breaker.
+    pauses: Mutex<Pauses>,
     /// When the rate limit next lets a message start.
     next_start: Mutex<Instant>,
     body_bytes: Arc<Semaphore>,
@@ -59,6 +63,7 @@ impl Subscriber {
             changed: Notify::new(),
             is_active: AtomicBool::new(false),
             breaker: Mutex::default(),
+            pauses: Mutex::default(),
             next_start: Mutex::new(Instant::now()),
             body_bytes: Arc::new(Semaphore::new(MOST_BODY_BYTES as usize)),
             deadlocks: Deadlocks::default(),
@@ -109,6 +114,40 @@ impl Subscriber {
         }
         if breaker.next_probe().is_some() {
             self.health.report_outage(&self.name, Some(error.into()));
+        }
+    }
+
+    pub fn has_paused_values(&self) -> bool {
+        !self.pauses.lock().is_empty()
+    }
+
+    pub fn paused_groups(&self) -> BTreeSet<Group> {
+        self.pauses.lock().closed(Instant::now())
+    }
+
+    pub fn enter(&self, group: Group, priority: Priority, is_probing: bool) -> Entry {
+        self.pauses.lock().enter(group, priority, is_probing, Instant::now(), |probes| self.wait_after_probes(probes))
+    }
+
+    pub fn value_succeeded(&self, value: Value) {
+        // The breaker may be left from before the subscriber was fair.
+        self.saw_success();
+        let mut pauses = self.pauses.lock();
+        if !pauses.is_empty() && pauses.success(value.group(), Instant::now()) == Change::Resumed {
+            self.health.report_resumed_value(&self.name, value);
+        }
+    }
+
+    pub fn value_is_unavailable(&self, value: Value, lane: LaneNumber, priority: Priority, error: &str) {
+        let (mut pauses, wait) = (self.pauses.lock(), |probes| self.wait_after_probes(probes));
+        if let Some(next_probe) = pauses.unavailable(value.group(), (lane, priority), error, Instant::now(), wait) {
+            self.health.report_paused_value(&self.name, value, error, next_probe + FORGET_AFTER);
+        }
+    }
+
+    pub fn value_must_wait(&self, value: Value, delay: Duration, error: &str) {
+        if let Some(until) = self.pauses.lock().retry_after(value.group(), delay, error, Instant::now()) {
+            self.health.report_paused_value(&self.name, value, error, until);
         }
     }
 

@@ -3,6 +3,7 @@
 //! A turn runs by itself until its next handler takes a slice. It then goes back to the scheduler's queue, to
 //! [join](super::batch) other turns.
 
+mod pausing;
 mod sharing;
 
 use std::{
@@ -35,7 +36,7 @@ use super::{
 use crate::{
     DeadLettered, Event, Failure, FailureKind, Message,
     status::LaneState,
-    store::{Body, Draft, Leasing, Position, Recorded, Settlement, StallReason, Stored, Wait, split_handlers},
+    store::{Body, Draft, Group, Leasing, Position, Recorded, Settlement, StallReason, Stored, Wait, split_handlers},
 };
 
 /// A turn starts no message after this long, so that its work is recorded and other lanes get its place.
@@ -106,6 +107,8 @@ pub struct StartedTurn {
     body_bytes: Option<OwnedSemaphorePermit>,
     /// A failure of the front message, whose other handlers have yet to run before its round is concluded.
     failed_in_batch: Option<HandlerFailure>,
+    /// The paused group that it was let through for, to see whether its destination is back.
+    probes: Option<Group>,
     failures: Vec<(Arc<Message>, HandlerFailure)>,
 }
 
@@ -137,6 +140,7 @@ impl StartedTurn {
             returned_bytes: 0,
             body_bytes: None,
             failed_in_batch: None,
+            probes: None,
             failures: Vec::new(),
         })
     }
@@ -174,7 +178,7 @@ impl StartedTurn {
         let is_over = is_full || self.since.is_some_and(|since| since.elapsed() >= TIME_SLICE);
         // A failure would be forgotten, and so never charged, if its round were left unfinished.
         if self.may_start(place) && (!is_over || self.failed_in_batch.is_some()) {
-            Ok(delivery)
+            self.end_if_paused(place, &delivery.stored).map(|()| delivery)
         } else {
             Err(End::YIELD)
         }
@@ -186,7 +190,8 @@ impl StartedTurn {
         let _admitted = self.wait_for_admission(place, &delivery.stored).await?;
         self.since.get_or_insert_with(Instant::now);
         loop {
-            if delivery.stored.body == Body::Deferred {
+            // With its headers, a message may turn out not to be part of a redelivery.
+            while delivery.stored.body == Body::Deferred {
                 delivery = self.load_bodies(place, &delivery.stored).await?;
             }
             if let Some(share) = self.deliver(place, delivery).await? {
@@ -206,14 +211,20 @@ impl StartedTurn {
         place: &Place<'a>,
         first: &Stored,
     ) -> Result<crash_isolation::Admitted<'a>, End> {
+        let (isolation, roster) = (&place.tools.isolation, &self.assignment.roster);
+        let has_just_expired = self.walk.lane().expired_leases > 0;
         let progress = self.walk.progress();
-        let attempts = progress.attempts;
-        place.until_stopped(place.tools.isolation.admit(progress, &self.assignment.roster)).await?.map_err(|delay| {
-            let error = "a process died while it ran, so it waits to run alone".into();
-            let position = first.position();
-            let stall = StallReason { state: LaneState::Blocked, position, handler: String::new(), attempts, error };
+        let (attempts, position) = (progress.attempts, first.position());
+        let wait = |delay, error: &str| {
+            let (state, error) = (LaneState::Blocked, error.into());
+            let stall = StallReason { state, position, handler: String::new(), attempts, error };
             End { wait: Wait::For(delay), stall: Some(Box::new(stall)) }
-        })
+        };
+        let cleared = isolation.clear_survivors(has_just_expired, progress, roster);
+        cleared
+            .map_err(|delay| wait(delay, "its lease ran out again, so it waits to see whether that relay has died"))?;
+        let admitted = place.until_stopped(isolation.admit(progress, roster)).await?;
+        admitted.map_err(|delay| wait(delay, "a process died while it ran, so it waits to run alone"))
     }
 
     /// Reads a large body, and those after it that fit.
@@ -321,12 +332,18 @@ impl StartedTurn {
         let (parts, contexts): (Vec<_>, Vec<_>) = messages
             .map(|(stored, task)| {
                 let part = Part { lease: &self.lease, position: stored.position(), owed_as: task.name() };
-                (part, handler.context_for(stored, attempt))
+                (part, handler.context_for(stored, task, attempt))
             })
             .unzip();
         let (caller, subscriber) = (&place.tools.caller, place.subscriber);
         let call = Call { caller, subscriber, handler, parts: &parts, contexts: &contexts, waiting: &[] };
-        match call.run(place.on_slow).await.ok_or(End::YIELD)? {
+        let mut outcome = call.run(place.on_slow).await.ok_or(End::YIELD)?;
+        if let Ok(done) = &mut outcome
+            && let Err(failure) = self.enqueue_apart(place, stored, task, &mut done.events).await?
+        {
+            outcome = Err(failure);
+        }
+        match outcome {
             Ok(done) => {
                 if done.messages > 1 {
                     subscriber.publishes_batches.store(true, Relaxed);
@@ -340,8 +357,32 @@ impl StartedTurn {
         }
     }
 
+    /// Takes a plain handler's events out of the turn's record if writing them may wait for another transaction. Other lanes
+    /// are recorded together with this one, and would wait too.
+    async fn enqueue_apart(
+        &mut self,
+        place: &Place<'_>,
+        stored: &Stored,
+        task: &Task,
+        events: &mut Vec<Draft>,
+    ) -> Result<Result<(), Failure>, End> {
+        if events.is_empty()
+            || !(events.iter().any(Draft::may_wait) || self.walk.progress().marking.contains(task.name()))
+        {
+            return Ok(Ok(()));
+        }
+        // A second run must look for the mark, whatever it returns.
+        self.walk.progress().marking.insert(task.name().into());
+        self.checkpoint(place).await?;
+        let mark = Part { lease: &self.lease, position: stored.position(), owed_as: task.name() }.mark();
+        place.until_stopped(place.tools.caller.enqueue_once(place.subscriber, mark, std::mem::take(events))).await
+    }
+
     fn failure_of(&mut self, place: &Place, stored: &Stored, task: &Task, error: &Failure) -> HandlerFailure {
         let mut kind = error.kind();
+        if let FailureKind::RetryAfter(delay) = kind {
+            self.report_retry_after(place, stored, delay, &error.summary());
+        }
         let (is_batch, stalls) =
             (handler_of(stored, task).and_then(LocalHandler::batch).is_some(), self.walk.progress().stalls);
         // It lost to another batch, which is no fault of the message unless that keeps happening.
@@ -368,15 +409,17 @@ impl StartedTurn {
         let (message, metrics) = (&delivery.stored.message, &place.subscriber.metrics);
         for failure in failures.iter().filter(|failure| failure.kind.is_some()) {
             if failure.kind == Some(FailureKind::Unavailable) {
-                place.subscriber.saw_unavailable(self.lease.lane.number, self.ticket.priority, &failure.error);
+                self.report_unavailable(place, &delivery.stored, &failure.error);
             }
             self.failures.push((message.clone(), failure.clone()));
         }
+        let is_history = self.walk.is_history(delivery.stored.position());
         match self.walk.conclude(delivery, failures) {
             Verdict::Done => {
-                place.subscriber.saw_success();
-                let ready_at = SystemTime::from(delivery.stored.ready_at);
-                metrics.latency.record(ready_at.elapsed().unwrap_or_default());
+                self.report_success(place, &delivery.stored);
+                if !is_history {
+                    metrics.latency.record(SystemTime::from(delivery.stored.ready_at).elapsed().unwrap_or_default());
+                }
             }
             Verdict::Wait { delay, stall } => {
                 metrics.retries.increment(1);

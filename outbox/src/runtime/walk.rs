@@ -11,21 +11,26 @@
 //! - Once a message is set aside for a handler, so are the later ones, until the handler has caught up.
 
 mod ahead;
+mod catch_up;
 mod record;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use self::ahead::Found;
 pub use self::record::give_back;
 use super::{
-    assignment::{Assignment, Runner, Task},
+    assignment::{Assignment, Task},
     retry::{HandlerFailure, RetryPolicy, Verdict},
 };
 use crate::{
     status::LaneState,
     store::{
-        Agenda, CatchingUp, Claim, DeadLetterRow, Draft, Lane, Position, Progress, SetAside, StallReason, Stored,
-        Token, Wait, Work,
+        Agenda, CatchingUp, Claim, DeadLetterRow, Draft, Lane, Position, Progress, StallReason, Stored, Token, Wait,
+        Work,
     },
 };
 
@@ -52,7 +57,11 @@ enum Purpose {
     Pending {
         barrier: Option<Position>,
     },
-    CatchUp,
+    CatchUp {
+        until: Position,
+    },
+    /// It only parks the lane.
+    AwaitBackfill,
     /// One dead letter for each message in the queue.
     Replay(VecDeque<DeadLetterRow>),
 }
@@ -63,6 +72,8 @@ pub struct Delivery<H> {
     pub tasks: Vec<Arc<Task<H>>>,
     /// The other handlers that it is owed to.
     passed_over: Vec<Arc<Task<H>>>,
+    /// The handlers that get it as a redelivery, whether or not they have ended it.
+    repeats: BTreeSet<String>,
 }
 
 /// How a walk ends: how long the lane then waits, and why.
@@ -86,7 +97,8 @@ impl<H> Walk<H> {
             Agenda::Pending { messages, barrier } => {
                 (Purpose::Pending { barrier }, messages.items, messages.is_complete)
             }
-            Agenda::CatchUp(messages) => (Purpose::CatchUp, messages.items, messages.is_complete),
+            Agenda::CatchUp { messages, until } => (Purpose::CatchUp { until }, messages.items, messages.is_complete),
+            Agenda::AwaitBackfill => (Purpose::AwaitBackfill, Vec::new(), false),
             Agenda::Held(letter) => {
                 held = Some(letter.as_stall());
                 (Purpose::Pending { barrier: None }, Vec::new(), false)
@@ -173,6 +185,7 @@ impl<H> Walk<H> {
             if let Purpose::Pending { .. } = self.purpose {
                 self.move_head_to(position);
             }
+            self.owe_head_again(&stored);
             let delivery = match self.look_at(0, &stored) {
                 Found::Delivery(delivery) => delivery,
                 Found::NotOwed => {
@@ -188,20 +201,16 @@ impl<H> Walk<H> {
         }
     }
 
-    fn has_returned(&self, aside: &SetAside) -> bool {
-        let subscribers = &self.assignment.roster.topology.subscribers;
-        subscribers.get(&*self.lane.id.subscriber).is_some_and(|subscriber| !subscriber.is_absent(aside))
-    }
-
     fn end_of_queue(&mut self) -> End {
         match self.purpose {
             Purpose::Pending { .. } => End { wait: Wait::ForMessages, stall: None },
-            Purpose::CatchUp if self.is_complete => {
-                self.catch_up_to(self.lane.head);
+            Purpose::AwaitBackfill => End { wait: Wait::ForOperator, stall: None },
+            Purpose::CatchUp { until } if self.is_complete => {
+                self.catch_up_to(until);
                 End::YIELD
             }
             // The next claim finds out whether the lane is held, or has other work.
-            Purpose::CatchUp | Purpose::Replay(_) => End::YIELD,
+            Purpose::CatchUp { .. } | Purpose::Replay(_) => End::YIELD,
         }
     }
 
@@ -210,9 +219,9 @@ impl<H> Walk<H> {
         let position = self.queue.front().map(Stored::position).unwrap_or_default();
         let lane_progress = &mut self.work.progress;
         match &mut self.purpose {
-            Purpose::Pending { .. } => &mut lane_progress.head,
+            Purpose::Pending { .. } | Purpose::AwaitBackfill => &mut lane_progress.head,
             Purpose::Replay(letters) => letters.front_mut().map_or(&mut lane_progress.head, |next| &mut next.progress),
-            Purpose::CatchUp => {
+            Purpose::CatchUp { .. } => {
                 lane_progress.catching_up.take_if(|started| started.position != position);
                 let start = || CatchingUp { position, progress: Progress::default() };
                 &mut lane_progress.catching_up.get_or_insert_with(start).progress
@@ -245,15 +254,6 @@ impl<H> Walk<H> {
         self.note_caught_up(task);
     }
 
-    /// Takes the message at the front out of what is set aside for a handler that has ended it. This cannot wait until
-    /// the message is passed, since the handler may be absent again by then.
-    fn note_caught_up(&mut self, task: &Task<H>) {
-        let (Purpose::CatchUp, Some(front)) = (&self.purpose, self.queue.front()) else { return };
-        for aside in self.work.progress.set_aside.iter_mut().filter(|aside| task.binding().is_covered_by(aside)) {
-            aside.from = aside.from.max(front.position().next());
-        }
-    }
-
     /// Takes the failures of one round of a delivery's handlers. The walk goes on unless the verdict is to wait.
     pub fn conclude(&mut self, delivery: &Delivery<H>, failures: Vec<HandlerFailure>) -> Verdict {
         let (id, position) = (delivery.stored.message.id, delivery.stored.position());
@@ -281,22 +281,12 @@ impl<H> Walk<H> {
                 }
             }
             let name = delivery.stored.message.name.clone();
-            let progress = Progress { done, ..Progress::default() };
+            let progress =
+                Progress { done, marking: progress.marking, repeats: delivery.repeats.clone(), ..Progress::default() };
             self.give_up(DeadLetterRow { position, name, handler, error, attempts, progress, replaying: false }, holds);
         }
         self.pass(position);
         verdict
-    }
-
-    fn set_aside(&mut self, task: &Task<H>, position: Position) {
-        if self.is_newly_absent(task, position) {
-            self.work.progress.set_aside.push(task.binding().set_aside_from(position));
-        }
-    }
-
-    fn is_newly_absent(&self, task: &Task<H>, position: Position) -> bool {
-        let is_covered = self.work.progress.set_aside.iter().any(|aside| task.binding().is_covered_by(aside));
-        !is_covered && matches!(task.runner(position), Runner::Absent)
     }
 
     fn give_up(&mut self, letter: DeadLetterRow, holds: bool) {
@@ -308,8 +298,8 @@ impl<H> Walk<H> {
             self.hold_behind(&letter);
         }
         match self.purpose {
-            Purpose::Pending { .. } => self.work.dead.push(letter),
-            Purpose::CatchUp => self.work.dead_catching_up.push(letter),
+            Purpose::Pending { .. } | Purpose::AwaitBackfill => self.work.dead.push(letter),
+            Purpose::CatchUp { .. } => self.work.dead_catching_up.push(letter),
             Purpose::Replay(_) => self.work.dead_again.push(letter),
         }
     }
@@ -332,7 +322,8 @@ impl<H> Walk<H> {
         let is_last = self.queue.is_empty() && self.is_complete;
         match &mut self.purpose {
             Purpose::Pending { .. } => self.move_head_to(if is_last { self.lane.tail } else { position }.next()),
-            Purpose::CatchUp => self.catch_up_to(position.next()),
+            Purpose::CatchUp { .. } => self.catch_up_to(position.next()),
+            Purpose::AwaitBackfill => {}
             Purpose::Replay(letters) => {
                 letters.pop_front();
                 if self.work.dead_again.iter().all(|letter| letter.position != position) {
@@ -348,17 +339,6 @@ impl<H> Walk<H> {
             self.work.head = head;
             self.work.progress.head = Progress::default();
         }
-    }
-
-    /// Notes that the handlers that have returned are owed nothing before `position`.
-    fn catch_up_to(&mut self, position: Position) {
-        let mut set_aside = std::mem::take(&mut self.work.progress.set_aside);
-        for aside in set_aside.iter_mut().filter(|aside| self.has_returned(aside)) {
-            aside.from = aside.from.max(position);
-        }
-        set_aside.retain(|aside| aside.from < self.lane.head);
-        self.work.progress.set_aside = set_aside;
-        self.work.progress.catching_up = None;
     }
 }
 

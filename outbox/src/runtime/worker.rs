@@ -81,7 +81,12 @@ impl Worker {
     }
 
     pub fn offer(&self) -> Option<Capacity> {
-        self.scheduler.lock().offer(self.admission(), Instant::now())
+        let offer = self.scheduler.lock().offer(self.admission(), Instant::now());
+        offer.map(|capacity| self.leaving_out_paused(capacity))
+    }
+
+    fn leaving_out_paused(&self, capacity: Capacity) -> Capacity {
+        Capacity { paused: self.subscriber.paused_groups(), ..capacity }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -124,7 +129,7 @@ impl Worker {
                 }
                 continue;
             };
-            let outcome = self.claim(priority, &capacity).await;
+            let outcome = self.claim(priority, &self.leaving_out_paused(capacity)).await;
             self.tools.health.report(activity.clone(), outcome.as_ref().err());
             self.tools.caught_up.notify_one();
             if outcome.is_ok() {

@@ -1,10 +1,10 @@
 //! A leased lane, and the decision of what its turn is for.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use super::{
     lane::Lane,
-    numbers::{Position, Priority, Token},
+    numbers::{Group, Position, Priority, Token},
     progress::{DeadLetterRow, split_handlers},
     roster::Roster,
     stored::Stored,
@@ -12,13 +12,15 @@ use super::{
 };
 
 /// How much of a subscriber's work a relay can start soon.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Capacity {
     pub lanes: usize,
     pub messages: usize,
     pub per_lane: usize,
     /// Larger bodies are left to be read when their turn comes.
     pub largest_body: usize,
+    /// The groups of a fair subscriber that are not to be given fresh lanes now.
+    pub paused: BTreeSet<Group>,
 }
 
 /// A leased lane with all that its turn will go by. A store reads all of it in the transaction that takes the lease,
@@ -32,15 +34,22 @@ pub struct Claim {
     pub agenda: Agenda,
 }
 
-/// What one turn is for. Where a lane has several kinds of work, the first of these comes first.
+/// What one turn is for. Where a lane has several kinds of work, the first of these comes first. But what a backfill has
+/// set aside goes before a later dead letter.
 #[derive(Debug)]
 pub enum Agenda {
+    /// A backfill may owe the key older messages, so the turn only parks the lane.
+    AwaitBackfill,
     /// The first dead letters that an operator has replayed.
     Replay(Page<Replay>),
     /// This dead letter holds the lane, so the turn only parks it.
     Held(DeadLetterRow),
-    /// The key's first messages from those that are set aside for handlers that have returned.
-    CatchUp(Page<Stored>),
+    /// The key's first messages from those that are set aside for handlers that are there to run.
+    CatchUp {
+        messages: Page<Stored>,
+        /// Once the list has ended, nothing before this position is owed.
+        until: Position,
+    },
     /// The key's first messages from the lane's head on.
     Pending {
         messages: Page<Stored>,
@@ -81,8 +90,8 @@ impl Claim {
     pub fn size(&self) -> usize {
         let count = match &self.agenda {
             Agenda::Replay(replays) => replays.items.len(),
-            Agenda::Held(_) => 0,
-            Agenda::CatchUp(messages) | Agenda::Pending { messages, .. } => messages.items.len(),
+            Agenda::AwaitBackfill | Agenda::Held(_) => 0,
+            Agenda::CatchUp { messages, .. } | Agenda::Pending { messages, .. } => messages.items.len(),
         };
         count.max(1)
     }
@@ -90,8 +99,8 @@ impl Claim {
     pub fn messages(&self) -> impl Iterator<Item = &Stored> {
         let (replays, messages): (&[Replay], &[Stored]) = match &self.agenda {
             Agenda::Replay(replays) => (&replays.items, &[]),
-            Agenda::Held(_) => (&[], &[]),
-            Agenda::CatchUp(messages) | Agenda::Pending { messages, .. } => (&[], &messages.items),
+            Agenda::AwaitBackfill | Agenda::Held(_) => (&[], &[]),
+            Agenda::CatchUp { messages, .. } | Agenda::Pending { messages, .. } => (&[], &messages.items),
         };
         replays.iter().filter_map(|replay| replay.message.as_ref()).chain(messages)
     }
@@ -110,11 +119,17 @@ impl Topology {
         })
     }
 
-    /// The first position that is set aside for a handler that is no longer absent.
-    pub fn catch_up_from(&self, lane: &Lane) -> Option<Position> {
+    /// The positions to catch up on now, for handlers that are not absent. `first_letter` is that of the first dead letter
+    /// that holds the lane or is being replayed.
+    pub fn catch_up(&self, lane: &Lane, first_letter: Option<Position>) -> Option<Range<Position>> {
         let subscriber = self.subscribers.get(&*lane.id.subscriber)?;
-        let returned = lane.progress.set_aside.iter().filter(|aside| !subscriber.is_absent(aside));
-        returned.map(|aside| aside.from).min()
+        let runnable = || lane.progress.set_aside.iter().filter(|aside| !subscriber.is_absent(aside));
+        if first_letter.is_some_and(|letter| runnable().all(|aside| aside.is_for_absence() || aside.from >= letter)) {
+            return None;
+        }
+        let from = runnable().map(|aside| aside.from).min()?;
+        let until = runnable().map(|aside| aside.end(lane.head)).max()?;
+        Some(from..until.min(first_letter.unwrap_or(Position::END)))
     }
 }
 
@@ -142,6 +157,6 @@ mod tests {
         let (token, priority) = (Token::Ordinary(1), Priority::Fresh);
         let size = |agenda| Claim { lane: lane.clone(), token, priority, roster: Arc::default(), agenda }.size();
         let messages = Page::of(vec![stored(keyed("e.v1", "k"), Location::Routed(at(1))); 3], 9);
-        assert_eq!([size(Agenda::CatchUp(messages)), size(Agenda::Held(letter(1, "a")))], [3, 1]);
+        assert_eq!([size(Agenda::CatchUp { messages, until: at(4) }), size(Agenda::Held(letter(1, "a")))], [3, 1]);
     }
 }

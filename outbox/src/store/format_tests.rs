@@ -66,10 +66,21 @@ fn format_1() -> Documents {
 fn format_2() -> Documents {
     let mut all = format_1();
     all.topology.retention = Some(Duration::from_secs(60));
+    let again = Some(Selection {
+        id: Some(Uuid::max()),
+        event: Some("e.v1".into()),
+        headers: [("a".into(), "b".into())].into(),
+    });
+    let mut backfill = Backfill::new(at(3), at(6));
+    (backfill.id, backfill.again, backfill.handler) = (BackfillId::decode(8), again.clone(), Some("a".into()));
+    backfill.narrow_to(Some(LaneNumber::Keyless(at(4))));
     for subscriber in all.topology.subscribers.values_mut() {
         subscriber.holds = false;
         subscriber.wake_epoch = WakeEpoch::default().next();
         subscriber.lost_subscriptions = true;
+        subscriber.backfills.push(backfill.clone());
+        subscriber.fair_by = Some("tenant".into());
+        subscriber.subscriptions[0].is_transactional = true;
         match &mut subscriber.subscriptions[0] {
             Subscription { until: None, absence, .. } => *absence = Some(Absence { since: time(1), from: at(5) }),
             Subscription { forgiven_from, .. } => *forgiven_from = Some(at(5)),
@@ -77,14 +88,30 @@ fn format_2() -> Documents {
     }
     all.manifest.not_holding.insert("s".into());
     all.manifest.destinations.insert("p".into(), "nats://host".into());
-    all.manifest.problems =
-        Problems { unavailable: [("p".into(), "down".into())].into(), failing: vec!["cannot prune".into()] };
+    all.manifest.transactional.insert(HandlerName::new("s", "a"));
+    all.manifest.starts_ago.insert("s".into(), Duration::from_secs(60));
+    all.manifest.fair_by.insert("p".into(), "tenant".into());
+    all.dead_letter_progress.marking.insert("b".into());
+    all.dead_letter_progress.repeats.insert("b".into());
+    let aside = SetAside { handler: "c".into(), family: "e".into(), from: at(5), ..SetAside::default() };
+    all.manifest.problems = Problems {
+        unavailable: [("p".into(), "down".into())].into(),
+        paused_values: [("p".into(), [("acme".into(), "401".into())].into())].into(),
+        failing: vec!["cannot prune".into()],
+    };
     all.dead_letter_progress.skipped.insert("b".into());
     all.dead_letter_progress.started_by.insert(Uuid::max());
     all.lane_progress = LaneProgress {
         head: all.dead_letter_progress.clone(),
         held_by: [at(4)].into(),
-        set_aside: vec![SetAside { handler: "c".into(), family: "e".into(), from: at(5) }],
+        set_aside: vec![aside.clone()],
+        set_aside_meanwhile: vec![SetAside {
+            until: Some(at(9)),
+            again,
+            except: [at(6)].into(),
+            applied_until: Some(at(8)),
+            ..aside
+        }],
         catching_up: Some(CatchingUp { position: at(5), progress: Progress::default() }),
     };
     all.stalls.extend(stalls(&[LaneState::Queued, LaneState::Unrecorded]));

@@ -5,14 +5,15 @@
 //! - Every message that the lane's handlers are owed lies in `head..=tail`, is a dead letter, or is set aside.
 //! - `pending` counts the messages in `head..=tail` that were routed to the subscriber. It is zero exactly when the
 //!   range is empty.
-//! - Only the holder of `token` moves `head` or changes `progress`. Only the router moves `tail`.
+//! - Only the holder of `token` moves `head` or changes `progress`, except that a backfill adds to what is set aside
+//!   meanwhile. Only the router moves `tail`.
 //! - A lane exists while it has pending messages, replays, a hold, or messages that are set aside.
 
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    numbers::{DbTime, Due, LaneNumber, Position, Token, WakeEpoch},
-    progress::{DeadLetterRow, LaneProgress, StallReason},
+    numbers::{DbTime, Due, Group, LaneNumber, Position, Token, WakeEpoch},
+    progress::{DeadLetterRow, LaneProgress, SetAside, StallReason},
 };
 use crate::{event::Draft, status::LaneState};
 
@@ -41,6 +42,8 @@ pub struct Lane {
     pub dead_letter_epoch: u64,
     pub progress: LaneProgress,
     pub stall: Option<StallReason>,
+    /// That of the message which made the lane.
+    pub group: Group,
 }
 
 /// What a relay has to record for a lane that it leased.
@@ -89,7 +92,7 @@ pub enum Wait {
     For(Duration),
     /// The turn did all that it could. The lane is due at once if it has pending messages, and is parked otherwise.
     ForMessages,
-    /// A dead letter holds the lane, so it is parked.
+    /// A dead letter or a backfill holds the lane, so it is parked.
     ForOperator,
 }
 
@@ -113,7 +116,7 @@ impl Settlement {
     }
 
     /// If it writes nothing but its lane, and keeps nothing there: the new head. [`Lane::settle`] then deletes a lane whose
-    /// tail is before that, and whose `dead_letter_epoch` is zero.
+    /// tail is before that, whose `dead_letter_epoch` is zero, and for which nothing was set aside meanwhile.
     pub fn only_ends_its_lane(&self) -> Option<Position> {
         let (work, release) = (self.work.as_ref()?, self.release.as_ref()?);
         let has_letters =
@@ -144,7 +147,13 @@ impl Lane {
             dead_letter_epoch: 0,
             progress: LaneProgress::default(),
             stall: None,
+            group: Group::default(),
         }
+    }
+
+    /// One with nothing pending, to be stored under the route lock.
+    pub fn empty(id: LaneId, next_position: Position) -> Self {
+        Self::new(id, next_position, next_position.previous(), 0, DbTime::default())
     }
 
     pub fn lease(&mut self, token: Token, until: DbTime) {
@@ -154,6 +163,31 @@ impl Lane {
         }
         self.due = Due::Fresh(until);
         self.step = 0;
+    }
+
+    /// For a claim, before it decides what the turn is for. A lease that ran out has left these behind.
+    pub fn adopt_set_aside(&mut self) {
+        self.progress.adopt_set_aside();
+    }
+
+    /// Adds what a backfill owes.
+    pub fn set_aside(&mut self, aside: SetAside) {
+        aside.add_to(&mut self.progress.set_aside_meanwhile);
+        if self.token.is_none() {
+            self.adopt_set_aside();
+        }
+    }
+
+    pub fn has_set_aside(&self, aside: &SetAside) -> bool {
+        // A turn that is running may finish what its lane had when it was claimed.
+        let lasting = if self.token.is_some() { &self.progress.set_aside_meanwhile } else { &self.progress.set_aside };
+        lasting.iter().any(|ours| ours.includes(aside))
+    }
+
+    /// Whether the handler has yet to finish the message at this position, which was routed to it.
+    pub fn is_pending(&self, position: Position, handler: &str) -> bool {
+        let is_done = position == self.head && self.progress.head.done.iter().any(|done| done == handler);
+        (self.head..=self.tail).contains(&position) && !is_done
     }
 
     /// Extends the lease. `running` says what is taking so long, for operators.
@@ -191,7 +225,8 @@ impl Lane {
         if let Some(work) = &settlement.work {
             debug_assert!(work.head >= self.head, "a lane's head never moves back");
             self.head = work.head;
-            self.progress.clone_from(&work.progress);
+            let set_aside_meanwhile = std::mem::take(&mut self.progress.set_aside_meanwhile);
+            self.progress = LaneProgress { set_aside_meanwhile, ..work.progress.clone() };
             self.pending = if self.head > self.tail { 0 } else { self.pending.saturating_sub(work.finished).max(1) };
         }
         let Some(release) = &settlement.release else { return Settled::Updated };
@@ -205,6 +240,7 @@ impl Lane {
 
     fn release(&mut self, release: &Release, has_run: bool, now: DbTime) {
         self.token = None;
+        self.adopt_set_aside();
         self.forget_running_stall();
         if has_run {
             self.expired_leases = 0;

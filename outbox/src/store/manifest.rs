@@ -40,6 +40,14 @@ pub struct Manifest {
     pub not_holding: BTreeSet<String>,
     /// For each publisher that named one, where it publishes.
     pub destinations: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub transactional: BTreeSet<HandlerName>,
+    /// For each subscriber that starts from history if it is new, how far back.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub starts_ago: BTreeMap<String, Duration>,
+    /// For each subscriber that has one, the header whose values take turns.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub fair_by: BTreeMap<String, String>,
     /// The one part that changes while the relay runs. It does not change the roster's version.
     pub problems: Problems,
 }
@@ -50,6 +58,9 @@ pub struct Manifest {
 pub struct Problems {
     /// The subscribers that it has paused because their destination is down, each with the last error.
     pub unavailable: BTreeMap<String, String>,
+    /// For each fair subscriber, the first few values that it has paused, each with the last error.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub paused_values: BTreeMap<String, BTreeMap<String, String>>,
     /// What else it is failing to do, and why.
     pub failing: Vec<String>,
 }

@@ -3,6 +3,7 @@
 //! A store locks, reads and writes, in the roles of `roles.rs`. What to write is decided here, by pure functions:
 //! [`Roster::reconcile`], [`RoutePlan::new`] and [`Lane::settle`].
 
+mod backfill;
 mod batch;
 mod claim;
 mod fast_paths;
@@ -23,6 +24,7 @@ pub(crate) mod fixtures;
 #[cfg(test)]
 mod format_tests;
 
+pub use backfill::*;
 pub use batch::*;
 pub use claim::*;
 pub use fast_paths::*;
@@ -38,4 +40,9 @@ pub use stored::*;
 pub use topology::*;
 pub use wakeup::*;
 
-pub use crate::{context::TypeTag, error::Classifier, event::Draft, runtime::returned::inherit_from_handler};
+pub use crate::{
+    context::TypeTag,
+    error::Classifier,
+    event::{Delay, Draft, TimerName},
+    runtime::returned::inherit_from_handler,
+};

@@ -62,6 +62,10 @@ plain_numbers! {
     RosterVersion;
     /// Counts the changes to a subscriber after which its parked lanes must be looked at again.
     WakeEpoch;
+    /// Names one [`Backfill`](super::Backfill).
+    BackfillId;
+    /// The lanes that take one turn among a fair subscriber's. The default is that of a lane which has been given none.
+    Group;
 }
 
 impl Position {
@@ -144,6 +148,37 @@ impl RosterVersion {
     }
 }
 
+impl BackfillId {
+    pub fn random() -> Self {
+        Self(random())
+    }
+}
+
+impl Group {
+    /// That of messages without the header.
+    pub const UNNAMED: Self = Self(1);
+    pub const LAST: Self = Self(i64::MAX);
+
+    pub fn of_value(value: Option<&str>) -> Self {
+        value.map_or(Self::UNNAMED, |value| Self(hash(value).max(2)))
+    }
+
+    pub fn is_none(&self) -> bool {
+        self.0 == 0
+    }
+
+    /// As a lane stores it. Only a fresh lane's is positive, so the search for each group's lanes walks over no others.
+    pub fn stored_beside(self, due: Due) -> i64 {
+        if matches!(due, Due::Fresh(_)) { self.0 } else { -self.0 }
+    }
+}
+
+/// The first 63 bits of the text's SHA-256.
+fn hash(text: &str) -> i64 {
+    let [a, b, c, d, e, f, g, h, ..]: [u8; 32] = Sha256::digest(text).into();
+    (u64::from_be_bytes([a, b, c, d, e, f, g, h]) >> 1).cast_signed()
+}
+
 impl WakeEpoch {
     #[must_use]
     pub fn next(self) -> Self {
@@ -198,8 +233,7 @@ impl LaneNumber {
     pub const UNASSIGNED: Self = Self::Keyed(0);
 
     pub fn of_key(key: &str) -> Self {
-        let [a, b, c, d, e, f, g, h, ..]: [u8; 32] = Sha256::digest(key).into();
-        Self::Keyed((u64::from_be_bytes([a, b, c, d, e, f, g, h]) >> 1).cast_signed())
+        Self::Keyed(hash(key))
     }
 }
 
@@ -369,6 +403,8 @@ mod tests {
         assert_stored(LaneNumber::of_key("abc"), (0xba78_16bf_8f01_cfea_u64 >> 1) as i64);
         assert_stored(LaneNumber::Keyless(Position(7)), -7);
         assert_stored(LaneNumber::UNASSIGNED, 0);
+        assert_stored(Group::of_value(Some("abc")), LaneNumber::of_key("abc").encode());
+        assert_stored(Group::of_value(None), 1);
         assert_stored(Location::Unrouted, 0);
         assert_stored(Location::Waiting(Position(7)), -7);
         assert_stored(Location::Routed(Position(7)), 7);

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::numbers::Position;
+use super::{backfill::Selection, numbers::Position};
 use crate::status::LaneState;
 
 /// What has happened to one message in one subscriber. Handlers are listed by the name under which they were owed.
@@ -23,6 +23,12 @@ pub struct Progress {
     /// The handlers in `failed` whose failure does not hold the key.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub skipped: BTreeSet<String>,
+    /// Plain handlers whose returned events may have been committed with a mark, ahead of the record of their success.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub marking: BTreeSet<String>,
+    /// Handlers that have finished the message before, and so get it as a redelivery.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub repeats: BTreeSet<String>,
     /// Relays that recorded starting the message, and never recorded its end.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub started_by: BTreeSet<Uuid>,
@@ -47,6 +53,9 @@ pub struct LaneProgress {
     pub held_by: BTreeSet<Position>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<SetAside>,
+    /// What a backfill has set aside during the present lease, of which the turn knows nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub set_aside_meanwhile: Vec<SetAside>,
     /// The set-aside message that a returned handler has started and not finished.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub catching_up: Option<CatchingUp>,
@@ -55,17 +64,83 @@ pub struct LaneProgress {
 impl LaneProgress {
     /// Whether the lane must be kept even when it has no pending message.
     pub fn outlasts_its_messages(&self) -> bool {
-        !self.held_by.is_empty() || !self.set_aside.is_empty()
+        !self.held_by.is_empty() || self.has_set_aside()
+    }
+
+    pub fn has_set_aside(&self) -> bool {
+        !self.set_aside.is_empty() || !self.set_aside_meanwhile.is_empty()
+    }
+
+    /// For a lane that no turn is working on.
+    pub(super) fn adopt_set_aside(&mut self) {
+        for aside in std::mem::take(&mut self.set_aside_meanwhile) {
+            // A handler that has ended the started message may be owed it again.
+            self.catching_up = None;
+            aside.add_to(&mut self.set_aside);
+        }
     }
 }
 
-/// A handler was absent, so the lane went on without it. It is still owed its messages from `from` up to the head.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// A handler is owed its messages from `from` up to the lane's head: the lane went on while it was absent, or a
+/// [backfill](super::Backfill) has asked for them.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct SetAside {
     pub handler: String,
     /// The event's name without its version, or a pattern of topics or names. All versions of a name stay in order.
     pub family: String,
     pub from: Position,
+    /// Where a backfill's range ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Position>,
+    /// For a redelivery, the messages that it selects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub again: Option<Selection>,
+    /// Those that it leaves out, since they were given up on.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub except: BTreeSet<Position>,
+    /// The handler had applied the pending messages before this position, unrecorded, and is to apply those again too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applied_until: Option<Position>,
+}
+
+impl SetAside {
+    /// Whether the handler was absent. Its later messages are then set aside too.
+    pub fn is_for_absence(&self) -> bool {
+        self.until.is_none()
+    }
+
+    pub fn spans(&self, position: Position) -> bool {
+        self.from <= position && self.until.is_none_or(|until| position < until) && !self.except.contains(&position)
+    }
+
+    /// The first position that it has no claim to, in a lane with this head. A redelivery looks at the head too, which the
+    /// handler may have finished while a sibling has not.
+    pub fn end(&self, head: Position) -> Position {
+        self.until.map_or(head, |until| until.min(head.next().max(self.applied_until.unwrap_or_default())))
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        (&self.handler, &self.family, &self.again) == (&other.handler, &other.family, &other.again)
+    }
+
+    /// Whether adding `other` would change nothing.
+    pub fn includes(&self, other: &Self) -> bool {
+        let reaches = self.from <= other.from && self.until == other.until && self.applied_until >= other.applied_until;
+        self.is_like(other) && reaches && self.except.is_superset(&other.except)
+    }
+
+    /// Adds a backfill's to a list. It joins those that it overlaps, so that a repeated request runs once.
+    pub fn add_to(mut self, list: &mut Vec<Self>) {
+        let overlaps = |one: &Self, other: &Self| Some(one.from) <= other.until && Some(other.from) <= one.until;
+        while let Some(index) = list.iter().position(|other| self.is_like(other) && overlaps(&self, other)) {
+            let other = list.swap_remove(index);
+            (self.from, self.until) = (self.from.min(other.from), self.until.max(other.until));
+            self.applied_until = self.applied_until.max(other.applied_until);
+            self.except.extend(other.except);
+        }
+        list.push(self);
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -119,6 +194,8 @@ impl DeadLetterRow {
         self.error = format!("{}; {}", earlier.error, self.error);
         self.attempts = self.attempts.max(earlier.attempts);
         self.progress.done.retain(|handler| earlier.progress.done.contains(handler));
+        self.progress.marking.extend(earlier.progress.marking.iter().cloned());
+        self.progress.repeats.extend(earlier.progress.repeats.iter().cloned());
         self
     }
 

@@ -3,8 +3,8 @@
 //! # Rules for every role
 //!
 //! - Every method can be dropped at any await. Its transaction is then rolled back.
-//! - Locks are taken in one order, so that nothing deadlocks: the route lock, and then lanes in the order of
-//!   [`LaneId`]. A lane's lock also covers its dead letters.
+//! - Locks are taken in one order, so that nothing deadlocks: the history lock, the route lock, and then lanes in the order
+//!   of [`LaneId`]. A lane's lock also covers its dead letters.
 //! - Whatever a method concludes, it concludes from reads in the transaction that writes the result. A read on another
 //!   connection may have reached a stale server, and is only ever a hint.
 //! - A server that is read-only is an error.
@@ -235,12 +235,23 @@ pub trait Receiving: Send + Sync {
     async fn receive(&self, messages: &[Incoming]) -> Result<Vec<Receipt>, Error>;
 }
 
-/// Periodic work. `prune` tries a lock of its own without waiting, and `status` takes none.
+/// Periodic work. `prune` and `backfill` try the history lock without waiting, and `status` takes no lock.
 #[async_trait]
 pub trait Upkeep: Send + Sync {
     /// Removes one batch of what is older than the stored retention, and moves `pass` on.
     async fn prune(&self, pass: &mut PrunePass) -> Result<(), Error>;
+    /// Writes the next page of a [`Backfill`](super::Backfill), for which it waits for the route lock and for lanes.
+    async fn backfill(&self) -> Result<Backfilled, Error>;
     async fn status(&self) -> Result<Status, Error>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Backfilled {
+    Page,
+    /// Someone else has the history lock, or a turn is in the way.
+    Busy,
+    /// There is no backfill.
+    Nothing,
 }
 
 /// How far one walk over the old messages has come.

@@ -68,6 +68,7 @@ impl Roster {
             }
             subscriber.subscriptions.retain(|subscription| subscription.until != Some(subscription.from));
             subscriber.holds = self.holds(name).unwrap_or(subscriber.holds);
+            self.learn_from_newest(name, &mut subscriber);
             if before.subscribers.get(name).is_some_and(|before| wakes_parked_lanes(before, &subscriber)) {
                 subscriber.wake_epoch = subscriber.wake_epoch.next();
             }
@@ -183,6 +184,20 @@ impl Roster {
     fn holds(&self, name: &str) -> Option<bool> {
         let having = self.manifests().filter(|manifest| manifest.subscribers.contains_key(name));
         having.map(|manifest| !manifest.not_holding.contains(name)).max()
+    }
+
+    /// What relays may disagree on during a deploy, and where either answer is safe.
+    fn learn_from_newest(&self, name: &str, subscriber: &mut Subscriber) {
+        for manifest in self.manifests() {
+            if manifest.subscribers.contains_key(name) {
+                subscriber.fair_by = manifest.fair_by.get(name).cloned();
+            }
+            for subscription in &mut subscriber.subscriptions {
+                if let Some(handler) = self.topology.resolve(manifest, name, &subscription.binding) {
+                    subscription.is_transactional = manifest.transactional.contains(&handler);
+                }
+            }
+        }
     }
 
     fn start_handovers(&mut self, before: &Topology, at: Position) {

@@ -11,7 +11,7 @@ use super::{
     batch::{Flags, Origin, Unrouted},
     claim::{Capacity, Page},
     lane::LaneId,
-    numbers::{LaneNumber, Location, Position},
+    numbers::{Group, LaneNumber, Location, Position},
     stored::Stored,
     topology::{Interest, Topology},
 };
@@ -44,6 +44,7 @@ pub struct Extension {
     pub id: LaneId,
     pub head: Position,
     pub tail: Position,
+    pub group: Group,
     /// Indexes into the batch. There is at least one.
     members: Vec<usize>,
     /// The first messages, if the router should lease the lane to itself in case it is new.
@@ -126,10 +127,14 @@ impl RoutePlan {
             plan.batch.push(unrouted.stored);
         }
         let names: Vec<Arc<str>> = topology.subscribers.keys().map(|name| name.as_str().into()).collect();
+        let fair_by: Vec<_> = topology.subscribers.values().map(|known| known.fair_by.as_deref()).collect();
         let extension = |((number, subscriber), members): ((LaneNumber, usize), Vec<usize>)| {
+            let first = plan.batch.get(*members.first()?)?;
+            let group = fair_by.get(subscriber)?.map(|header| Group::of_value(first.message.headers.get(header)));
             Some(Extension {
                 id: LaneId { number, subscriber: names.get(subscriber)?.clone() },
-                head: plan.batch.get(*members.first()?)?.position(),
+                head: first.position(),
+                group: group.unwrap_or_default(),
                 tail: plan.batch.get(*members.last()?)?.position(),
                 members,
                 lease: None,
@@ -207,13 +212,14 @@ impl RoutePlan {
     /// Chooses the lanes that the router asks to lease as it makes them, which saves their claim.
     pub fn assign_leases(&mut self, topology: &Topology, mut offers: Offers) {
         offers.retain(|name, _| {
-            let is_paused = topology.subscribers.get(&**name).is_none_or(|known| known.paused);
-            // Only a claim looks at a handover's barrier.
-            !is_paused && topology.handovers.iter().all(|handover| handover.to != **name)
+            // Only a claim looks at a backfill's range, and at a handover's barrier.
+            let is_free =
+                topology.subscribers.get(&**name).is_some_and(|known| !known.paused && known.backfills.is_empty());
+            is_free && topology.handovers.iter().all(|handover| handover.to != **name)
         });
         for extension in &mut self.extensions {
             let Some(offer) = offers.get_mut(&extension.id.subscriber) else { continue };
-            if offer.lanes == 0 || offer.messages == 0 {
+            if offer.lanes == 0 || offer.messages == 0 || offer.paused.contains(&extension.group) {
                 continue;
             }
             let count = extension.members.len().min(offer.per_lane).min(offer.messages);

@@ -3,7 +3,8 @@
 //!
 //! # Invariants
 //!
-//! - What a message is owed to is fixed when it is routed: subscriptions only ever open and close at the next position.
+//! - What a message is owed to is fixed when it is routed: subscriptions open and close at the next position. The one
+//!   exception is a new subscriber that starts from history, with a [`Backfill`].
 //! - A subscriber has at most one open subscription for each binding.
 
 use std::{
@@ -15,6 +16,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
+    backfill::Backfill,
     numbers::{DbTime, Position, WakeEpoch},
     progress::SetAside,
 };
@@ -47,6 +49,11 @@ pub struct Subscriber {
     /// Its lanes were restored without its subscriptions, so the next ones cover every position.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub lost_subscriptions: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub backfills: Vec<Backfill>,
+    /// The header whose values take turns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fair_by: Option<String>,
 }
 
 impl Default for Subscriber {
@@ -57,6 +64,8 @@ impl Default for Subscriber {
             holds: true,
             wake_epoch: WakeEpoch::default(),
             lost_subscriptions: false,
+            backfills: Vec::new(),
+            fair_by: None,
         }
     }
 }
@@ -73,6 +82,9 @@ pub struct Subscription {
     /// The handler did not return, so the messages from this position on are no longer owed to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forgiven_from: Option<Position>,
+    /// Whether the handler takes a transaction, as of the last relay that had it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_transactional: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -165,7 +177,7 @@ impl Takes {
 
 impl Binding {
     pub fn set_aside_from(&self, from: Position) -> SetAside {
-        SetAside { handler: self.handler.clone(), family: self.takes.family().into(), from }
+        SetAside { handler: self.handler.clone(), family: self.takes.family().into(), from, ..SetAside::default() }
     }
 
     pub fn is_covered_by(&self, aside: &SetAside) -> bool {
@@ -175,7 +187,7 @@ impl Binding {
 
 impl Subscription {
     pub fn open(binding: Binding, from: Position) -> Self {
-        Self { binding, from, until: None, absence: None, forgiven_from: None }
+        Self { binding, from, until: None, absence: None, forgiven_from: None, is_transactional: false }
     }
 
     pub fn is_open(&self) -> bool {

@@ -133,6 +133,7 @@ impl Gauges {
             gauge!("outbox_oldest_pending_age_seconds", &labels).set(seconds(subscriber.oldest_pending_age));
             gauge!("outbox_retrying_lanes", &labels).set(subscriber.retrying as f64);
             gauge!("outbox_held_lanes", &labels).set(subscriber.held as f64);
+            gauge!("outbox_catching_up_lanes", &labels).set(subscriber.catching_up as f64);
             gauge!("outbox_dead_letters", &labels).set(subscriber.dead as f64);
             gauge!("outbox_absent_handlers", &labels).set(subscriber.absent.len() as f64);
             gauge!("outbox_relays", &labels).set(subscriber.relays as f64);

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use crate::{
     Error, Event, FailureKind, Message,
     runtime::{Config, engine::Engine, worker::Worker},
-    store::{CENTURY, Capacity, Location, Offers, Priority, RouteRequest, Session, Store},
+    store::{Backfilled, CENTURY, Capacity, Location, Offers, Priority, RouteRequest, Session, Store},
 };
 
 const BATCH: usize = 4096;
@@ -66,6 +66,7 @@ impl Harness {
     pub async fn run_until_idle(&self) -> Result<Vec<Failed>, Error> {
         let mut failures = Vec::new();
         for _ in 0..MOST_ROUNDS {
+            while self.session.upkeep.backfill().await? != Backfilled::Nothing {}
             let request = RouteRequest { most_messages: BATCH, offers: Offers::new(), time_limit: LEASE };
             let routed = self.session.routing.route(request).await?;
             let mut was_busy = routed.is_none_or(|routed| routed.more || routed.count > 0);
@@ -163,7 +164,13 @@ impl Harness {
     async fn work(&self, worker: &Worker, failures: &mut Vec<Failed>) -> Result<bool, Error> {
         let (subscriber, capacity) = (
             &worker.subscriber.name,
-            Capacity { lanes: BATCH, messages: BATCH, per_lane: BATCH, largest_body: LARGEST_BODY },
+            Capacity {
+                lanes: BATCH,
+                messages: BATCH,
+                per_lane: BATCH,
+                largest_body: LARGEST_BODY,
+                ..Capacity::default()
+            },
         );
         let mut claims = Vec::new();
         for priority in Priority::ALL {

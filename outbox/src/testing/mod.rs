@@ -68,7 +68,7 @@ pub fn context(event: impl Emit) -> Context {
     let message = Arc::new(Message { key: draft.key, topic: draft.topic.map(String::from), ..message });
     let handler =
         Arc::new(HandlerContext { subscriber: "test".into(), name: "test".into(), shutdown: Default::default() });
-    Context { message, attempt: 1, handler }
+    Context { message, attempt: 1, is_redelivery: false, handler }
 }
 
 impl Context {

@@ -7,6 +7,7 @@ mod baseline;
 mod cliffs;
 mod drain;
 mod fast_paths;
+mod history;
 mod others;
 mod workload;
 
@@ -96,6 +97,7 @@ async fn main() {
         drain::cases(&bench).await;
         cliffs::cases(&bench).await;
         fast_paths::cases(&bench).await;
+        history::cases(&bench).await;
         others::cases(&bench).await;
     }
 }

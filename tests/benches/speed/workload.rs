@@ -165,6 +165,21 @@ mod with_live {
     }
 }
 
+/// The version of `with_live` that lacks its handler `count`.
+mod without_count {
+    use super::*;
+
+    #[handler(subscriber = "replayed")]
+    async fn answer(_: &Ping) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    #[handler(subscriber = "replayed")]
+    async fn sibling(_: &Happened) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
 mod five {
     use super::*;
 

@@ -15,7 +15,27 @@ SET @`change` = IF(
 PREPARE outbox_change FROM @`change`;
 EXECUTE outbox_change;
 DEALLOCATE PREPARE outbox_change;
+
+-- With `fair_by`, the group that a lane takes turns in. It is negative while the lane backs off or is parked.
+SET @`change` = IF(
+    (SELECT count(*) FROM information_schema.columns
+     WHERE table_schema = @database AND table_name = '@base_lanes' AND column_name = 'fair') = 1,
+    'DO 0',
+    'ALTER TABLE @lanes ADD COLUMN fair bigint NOT NULL DEFAULT 0, ADD INDEX fair (subscriber, fair, due_at)');
+PREPARE outbox_change FROM @`change`;
+EXECUTE outbox_change;
+DEALLOCATE PREPARE outbox_change;
 SET SESSION lock_wait_timeout = @`lock_wait`;
+
+-- Where the message of each named timer is in `outbox`. The id is the hash of the name.
+CREATE TABLE IF NOT EXISTS @timers (
+    id      varchar(64) NOT NULL PRIMARY KEY,
+    due_at  bigint NOT NULL,
+    seq     bigint NOT NULL,
+    message varchar(36) NOT NULL,
+    name    text NOT NULL,
+    INDEX due (due_at, seq)
+) ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;
 
 -- A relay of format 1 must not go on beside those of format 2. It reads every row of the topology, so this one makes
 -- it fail, with the reason, before it routes or claims again. It can still record the work that it has begun.

@@ -143,12 +143,14 @@ pub fn upsert(extensions: &[Extension], now: DbTime, token: Token, lease_ends: D
     // MySQL assigns from left to right, so `pending` comes last.
     const EXTEND: &str = "@on_conflict(lane, subscriber)
         head = CASE WHEN @lanes.pending = 0 AND @lanes.token IS NULL THEN @incoming(head) ELSE @lanes.head END,
+        fair = CASE WHEN @lanes.pending = 0 AND @lanes.due_at >= $1 THEN @incoming(fair) ELSE @lanes.fair END,
         due_at = CASE WHEN @lanes.pending = 0 AND @lanes.due_at >= $1 THEN $2 ELSE @lanes.due_at END,
         tail = @incoming(tail), pending = @lanes.pending + @incoming(pending) @returning";
     let batch = rows::keys(extensions.iter().map(|one| &one.id))
         .int("head", extensions.iter().map(|one| one.head))
         .int("tail", extensions.iter().map(|one| one.tail))
         .int("pending", extensions.iter().map(Extension::count))
+        .int("fair", extensions.iter().map(|one| one.group))
         .int("due_at", extensions.iter().map(|one| Due::Fresh(if one.lease.is_some() { lease_ends } else { now })))
         .int("token", extensions.iter().map(|one| one.lease.as_ref().map(|_| token)));
     let query = Query::upsert("extend lanes", "@lanes", batch, &format!("{condition} {EXTEND}"));
@@ -178,8 +180,11 @@ async fn write_rows(
 
 fn claim(extension: Extension, roster: &Arc<Roster>, token: Token, lease_ends: DbTime) -> Option<Claim> {
     let pending = extension.count();
-    let lane =
-        Lane { token: Some(token), ..Lane::new(extension.id, extension.head, extension.tail, pending, lease_ends) };
+    let lane = Lane {
+        token: Some(token),
+        group: extension.group,
+        ..Lane::new(extension.id, extension.head, extension.tail, pending, lease_ends)
+    };
     let agenda = Agenda::Pending { messages: extension.lease?, barrier: None };
     Some(Claim { lane, token, priority: Priority::Fresh, roster: roster.clone(), agenda })
 }

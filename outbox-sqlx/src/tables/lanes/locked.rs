@@ -117,20 +117,22 @@ pub async fn lock_due(
     };
     let query =
         due("due_at BETWEEN $2 AND $3 + @now", priority.due_at(from), priority.due_at(DbTime::default()), limit);
-    let mut lanes = rows::fetch(conn, query.clone()).await?;
-    if lanes.iter().any(|lane| lane.id.number == packs::NUMBER) {
-        // The pack's lease has run out.
-        let mut packs = Packs::read(conn, [subscriber].into(), Lock::Wait).await?;
-        let mut writes = vec![packs.unpack(|_| true)];
-        writes.extend(packs.write());
-        conn.execute_all(writes).await?;
-        lanes = rows::fetch(conn, query).await?;
-        lanes.retain(|lane| lane.id.number != packs::NUMBER);
-    }
+    let mut lanes = fetch_unpacking(conn, subscriber, query).await?;
     if priority == Priority::Retry && !wake_epoch.is_first() && lanes.len() < limit {
         let (first, current) = (Due::Parked(WakeEpoch::default()), Due::Parked(wake_epoch));
         lanes
             .extend(rows::fetch(conn, due("due_at >= $2 AND due_at < $3", first, current, limit - lanes.len())).await?);
+    }
+    Ok(lanes)
+}
+
+/// Runs a query that locks a subscriber's due lanes. If it finds their pack, that lease has run out, and they get rows first.
+pub(super) async fn fetch_unpacking(conn: &mut Conn, subscriber: &Arc<str>, query: Query) -> Result<Vec<Lane>> {
+    let mut lanes = rows::fetch(conn, query.clone()).await?;
+    if lanes.iter().any(|lane| lane.id.number == packs::NUMBER) {
+        packs::unpack_all(conn, subscriber).await?;
+        lanes = rows::fetch(conn, query).await?;
+        lanes.retain(|lane| lane.id.number != packs::NUMBER);
     }
     Ok(lanes)
 }
@@ -146,7 +148,8 @@ pub async fn delete_finished(conn: &mut Conn, mut lanes: Vec<(&LaneId, Token, Po
     let query = Query::new(
         "delete finished lanes",
         "DELETE FROM @lanes t WHERE ctid = ANY(ARRAY(SELECT t.ctid FROM @batch, LATERAL (SELECT ctid FROM @lanes t
-             WHERE @on_key AND t.token = b.token AND t.tail < b.head AND t.letters = 0 OFFSET 0 FOR UPDATE) t))
+             WHERE @on_key AND t.token = b.token AND t.tail < b.head AND t.letters = 0 AND t.progress IS NULL
+             OFFSET 0 FOR UPDATE) t))
          RETURNING @columns",
     );
     let deleted = conn.fetch::<Holder>(query.define("on_key", rows::ON_KEY).batch(batch)).await?;

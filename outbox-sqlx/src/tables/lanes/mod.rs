@@ -12,14 +12,16 @@
 //! - Packs are locked first, and then rows in the order of their ids.
 
 mod extend;
+mod fair;
 mod locked;
 mod packs;
 mod queries;
 mod rows;
 
 pub use extend::{Extended, Holder, WORTH_PACKING, extend, upsert};
+pub use fair::Rotation;
 pub use locked::{Change, Locked, delete_finished, find, lock_due};
 pub use queries::{
-    age, delete_page, first_due, has_pending_before, is_not_needed, lease_holder, note_after_restore, stalled,
-    subscribers, totals,
+    HAS_NO_ERROR, age, delete_page, first_due, has_pending_before, is_not_needed, lease_holder, note_after_restore,
+    stalled, subscribers, totals,
 };

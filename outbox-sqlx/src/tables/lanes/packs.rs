@@ -5,7 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use outbox::store::{DbTime, Lane, LaneId, LaneNumber, Position, StoredNumber, Token};
+use outbox::store::{DbTime, Group, Lane, LaneId, LaneNumber, Position, StoredNumber, Token};
+use serde::{Deserialize, Serialize};
 
 use super::rows::{self, Lock};
 use crate::{
@@ -16,8 +17,9 @@ use crate::{
 /// The number of a subscriber's pack. It is below every lane's, so packs are locked first.
 pub const NUMBER: LaneNumber = LaneNumber::Keyless(Position::END);
 
-/// A packed lane's head, tail and count of pending messages.
-type Span = (Position, Position, u64);
+/// A packed lane's head, tail, count of pending messages and group.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Span(Position, Position, u64, #[serde(default, skip_serializing_if = "Group::is_none")] Group);
 
 row! {
     struct PackRow {
@@ -37,13 +39,16 @@ struct Pack {
 }
 
 impl Pack {
-    fn lane(&self, id: LaneId, (head, tail, pending): Span) -> Lane {
-        Lane { token: self.token, ..Lane::new(id, head, tail, pending, self.lease_ends) }
+    fn lane(&self, id: LaneId, Span(head, tail, pending, group): Span) -> Lane {
+        Lane { token: self.token, group, ..Lane::new(id, head, tail, pending, self.lease_ends) }
     }
 
     fn row(&self, subscriber: &Arc<str>) -> Lane {
-        let cover = |(head, tail, pending): Span, one: &Span| (head.min(one.0), tail.max(one.1), pending + one.2);
-        self.lane(id(subscriber), self.lanes.values().fold((Position::END, Position::default(), 0), cover))
+        let cover = |Span(head, tail, pending, group), one: &Span| {
+            Span(head.min(one.0), tail.max(one.1), pending + one.2, group.max(one.3))
+        };
+        let nothing = Span(Position::END, Position::default(), 0, Group::default());
+        self.lane(id(subscriber), self.lanes.values().fold(nothing, cover))
     }
 }
 
@@ -114,7 +119,7 @@ impl Packs {
         pack.token = lane.token;
         pack.lease_ends = lease_ends;
         pack.has_changed = true;
-        pack.lanes.insert(lane.id.number, (lane.head, lane.tail, lane.pending));
+        pack.lanes.insert(lane.id.number, Span(lane.head, lane.tail, lane.pending, lane.group));
     }
 
     /// Writes the packs that changed, which must be locked or new.
@@ -128,4 +133,12 @@ impl Packs {
         let batch = rows::batch(rows.iter()).text("pack", kept.iter().map(|(_, pack)| json(pack)));
         [rows::delete(emptied.iter()), Query::replace("write packs", "@lanes", 2, batch)]
     }
+}
+
+/// Gives every lane of a subscriber's pack a row.
+pub async fn unpack_all(conn: &mut Conn, subscriber: &Arc<str>) -> Result<()> {
+    let mut packs = Packs::read(conn, [subscriber].into(), Lock::Wait).await?;
+    let mut writes = vec![packs.unpack(|_| true)];
+    writes.extend(packs.write());
+    conn.execute_all(writes).await
 }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use outbox::{
     status::LaneState,
-    store::{Due, Lane, LaneId, LaneNumber, LaneProgress, Position, StallReason, Token},
+    store::{Due, Group, Lane, LaneId, LaneNumber, LaneProgress, Position, StallReason, StoredNumber, Token},
 };
 
 use crate::{
@@ -34,6 +34,7 @@ row! {
         dead_letter_epoch: u64 = "t.letters",
         progress: Option<Json<LaneProgress>> = "t.progress",
         stall: Option<Json<StallReason>> = "t.trouble",
+        group: i64 = "abs(t.fair)",
     }
 }
 
@@ -57,8 +58,8 @@ impl From<LaneRow> for Lane {
         if let Some(StallReason { state: LaneState::Held, position, .. }) = stall {
             progress.held_by.insert(position);
         }
-        let id = LaneId { number, subscriber };
-        Self { id, head, tail, pending, due, token, step, expired_leases, dead_letter_epoch, progress, stall }
+        let (id, group) = (LaneId { number, subscriber }, Group::decode(row.group));
+        Self { id, head, tail, pending, due, token, step, expired_leases, dead_letter_epoch, progress, stall, group }
     }
 }
 
@@ -88,6 +89,18 @@ pub async fn find(conn: &mut Conn, mut ids: Vec<&LaneId>, lock: Lock) -> Result<
     Ok(fetch(conn, lookup(&ids, lock)).await?.into_iter().map(|lane| (lane.id.clone(), lane)).collect())
 }
 
+/// The `state` of a lane that is not stalled, and has messages set aside.
+pub const CATCHING_UP: i64 = -1;
+
+/// It lets the status count lanes without opening their JSON.
+fn state(lane: &Lane) -> i64 {
+    match &lane.stall {
+        Some(stall) => stall.state as i64,
+        None if lane.progress.has_set_aside() => CATCHING_UP,
+        None => 0,
+    }
+}
+
 pub fn batch<'a>(lanes: impl Iterator<Item = &'a Lane> + Clone) -> Batch {
     let all = || lanes.clone();
     keys(all().map(|lane| &lane.id))
@@ -99,7 +112,8 @@ pub fn batch<'a>(lanes: impl Iterator<Item = &'a Lane> + Clone) -> Batch {
         .int("step", all().map(|lane| lane.step))
         .int("deaths", all().map(|lane| lane.expired_leases))
         .int("letters", all().map(|lane| lane.dead_letter_epoch))
-        .int("state", all().map(|lane| lane.stall.as_ref().map_or(0, |stall| stall.state as i64)))
+        .int("state", all().map(state))
+        .int("fair", all().map(|lane| lane.group.stored_beside(lane.due)))
         .text("progress", all().map(|lane| to_json_unless_default(&lane.progress)))
         .text("trouble", all().map(|lane| lane.stall.as_ref().map(to_json)))
 }

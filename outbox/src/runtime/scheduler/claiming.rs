@@ -81,7 +81,7 @@ impl<T> Scheduler<T> {
         let lanes = free.max((room / depth).min(self.room_for_lanes())).clamp(1, batch_size);
         let messages = room.max(lanes);
         let largest_body = self.sizes.largest_body_beside(self.held.body_bytes, messages);
-        let capacity = Capacity { lanes, messages, per_lane: per_lane.max(1), largest_body };
+        let capacity = Capacity { lanes, messages, per_lane: per_lane.max(1), largest_body, ..Capacity::default() };
         ((free > 0 && !waits_for_room) || reads_ahead).then_some(capacity)
     }
 
@@ -89,7 +89,13 @@ impl<T> Scheduler<T> {
     fn probe(&self, priority: Priority) -> Option<Capacity> {
         let lanes = if priority == Priority::Fresh { self.bounds.concurrency } else { 1 };
         let is_idle = self.counted(priority) == 0 && self.queues[priority].is_empty();
-        is_idle.then_some(Capacity { lanes, messages: lanes, per_lane: 1, largest_body: SMALL_BODY })
+        is_idle.then_some(Capacity {
+            lanes,
+            messages: lanes,
+            per_lane: 1,
+            largest_body: SMALL_BODY,
+            ..Capacity::default()
+        })
     }
 
     /// What is worth claiming now, if anything.

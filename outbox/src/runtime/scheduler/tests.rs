@@ -35,7 +35,7 @@ fn paced(took: Duration, now: Instant) -> Scheduler<()> {
 }
 
 fn capacity(lanes: usize, messages: usize, per_lane: usize) -> Option<Capacity> {
-    Some(Capacity { lanes, messages, per_lane, largest_body: SMALL_BODY })
+    Some(Capacity { lanes, messages, per_lane, largest_body: SMALL_BODY, ..Capacity::default() })
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn it_takes_fewer_messages_of_large_bodies() {
     let now = Instant::now();
     let mut scheduler = paced(MS, now);
     scheduler.saw_sizes(1, 1 << 20);
-    let expected = Capacity { lanes: 16, messages: 16, per_lane: 16, largest_body: 2 << 20 };
+    let expected = Capacity { lanes: 16, messages: 16, per_lane: 16, largest_body: 2 << 20, ..Capacity::default() };
     assert_eq!(scheduler.offer(Admission::Open, now), Some(expected));
 }
 

@@ -31,8 +31,9 @@ impl StartedTurn {
 
     /// The messages after the front that can be in its call of this task.
     fn followers(&self, place: &Place, delivery: &Delivery<LocalHandler>, task: &Task, most: usize) -> Share {
-        let fits =
-            |(stored, other): &(_, std::sync::Arc<Task>)| go_together(place, (&delivery.stored, task), (stored, other));
+        let fits = |(stored, other): &(_, std::sync::Arc<Task>)| {
+            go_together(place, self.fair_by(), (&delivery.stored, task), (stored, other))
+        };
         self.walk.followers(delivery).take(most).take_while(fits).collect()
     }
 

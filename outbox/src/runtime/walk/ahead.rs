@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Delivery, Purpose, Walk};
+use super::{Delivery, Purpose, Walk, catch_up::Run};
 use crate::{
     runtime::assignment::{Owed, Runner, Task},
     store::{Body, Position, Progress, Stored, fitting},
@@ -20,11 +20,16 @@ impl<H> Walk<H> {
     /// What the walk would find at this message of its queue.
     pub(super) fn look_at(&self, index: usize, stored: &Stored) -> Found<H> {
         let position = stored.position();
-        let mut tasks = match self.assignment.owed(&stored.message, position) {
+        let is_catching_up = matches!(self.purpose, Purpose::CatchUp { .. });
+        let owed = match self.assignment.owed(&stored.message, position) {
             Owed::Tasks(tasks) => tasks,
             Owed::Nothing => return Found::NotOwed,
             // The head has passed it, so it was not owed in any version.
-            Owed::UnknownVersion if matches!(self.purpose, Purpose::CatchUp) => Vec::new(),
+            Owed::UnknownVersion
+                if is_catching_up && (position >= self.lane.head || !self.is_new_history(position)) =>
+            {
+                Vec::new()
+            }
             Owed::UnknownVersion => {
                 let name = stored.message.name();
                 return Found::Obstacle(format!(
@@ -35,21 +40,30 @@ impl<H> Walk<H> {
         if matches!(self.purpose, Purpose::Pending { barrier: Some(barrier) } if position >= barrier) {
             return Found::Obstacle("a moved handler has earlier messages of this key to finish".into());
         }
-        let passed_over = tasks.extract_if(.., |task| !self.must_run(task, position)).collect();
-        if let Some(progress) = self.progress_at(index, position) {
-            tasks.retain(|task| !progress.has_ended(task.name()));
-        }
-        Found::Delivery(Delivery { stored: stored.clone(), tasks, passed_over })
+        let progress = self.progress_at(index, position);
+        let mut delivery =
+            Delivery { stored: stored.clone(), tasks: owed, passed_over: Vec::new(), repeats: Default::default() };
+        delivery.tasks.retain_mut(|task| {
+            let Some(run) = self.must_run(task, stored) else {
+                delivery.passed_over.push(task.clone());
+                return false;
+            };
+            if run == Run::Repeat || progress.is_some_and(|progress| progress.repeats.contains(task.name())) {
+                delivery.repeats.insert(task.name().into());
+                *task = task.as_repeat();
+            }
+            !progress.is_some_and(|progress| progress.has_ended(task.name()))
+        });
+        Found::Delivery(delivery)
     }
 
-    fn must_run(&self, task: &Task<H>, position: Position) -> bool {
-        let runner = task.runner(position);
-        let aside = self.work.progress.set_aside.iter().find(|aside| task.binding().is_covered_by(aside));
-        match self.purpose {
-            _ if matches!(runner, Runner::Forgiven) => false,
-            Purpose::Pending { .. } => aside.is_none() && !matches!(runner, Runner::Absent),
-            Purpose::CatchUp => aside.is_some_and(|aside| aside.from <= position && self.has_returned(aside)),
-            Purpose::Replay(_) => true,
+    fn must_run(&self, task: &Task<H>, stored: &Stored) -> Option<Run> {
+        match (&self.purpose, task.runner(stored.position())) {
+            (_, Runner::Forgiven) | (Purpose::AwaitBackfill, _) | (Purpose::Pending { .. }, Runner::Absent) => None,
+            (Purpose::Pending { .. }, _) => (!self.is_behind(task)).then_some(Run::First),
+            (Purpose::CatchUp { .. }, _) if self.is_left_pending(task, stored.position()) => None,
+            (Purpose::CatchUp { .. }, _) => self.catches_up(task, stored),
+            (Purpose::Replay(_), _) => Some(Run::First),
         }
     }
 
@@ -59,7 +73,8 @@ impl<H> Walk<H> {
         match &self.purpose {
             Purpose::Pending { .. } => (index == 0).then_some(&lane_progress.head),
             Purpose::Replay(letters) => letters.get(index).map(|letter| &letter.progress),
-            Purpose::CatchUp => {
+            Purpose::AwaitBackfill => None,
+            Purpose::CatchUp { .. } => {
                 let started = lane_progress.catching_up.as_ref();
                 started.filter(|started| started.position == position).map(|started| &started.progress)
             }

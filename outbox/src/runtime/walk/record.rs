@@ -25,7 +25,12 @@ impl<H> Walk<H> {
     }
 
     pub fn finish(mut self, end: End) -> Settlement {
-        let replays_remain = matches!(self.purpose, Purpose::Replay(_)) && !(self.queue.is_empty() && self.is_complete);
+        let replays_remain = match self.purpose {
+            Purpose::Replay(_) => !(self.queue.is_empty() && self.is_complete),
+            // These may have gone ahead of replays.
+            Purpose::AwaitBackfill | Purpose::CatchUp { .. } => self.lane.dead_letter_epoch > 0,
+            Purpose::Pending { .. } => false,
+        };
         self.settlement(Some(Release {
             wait: end.wait,
             stall: end.stall.map(|stall| *stall),

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::*;
 use crate::{
     FailureKind::{self, Permanent, Retry, Skip},
+    runtime::assignment::Runner,
     store::{Due, Location, Page, Priority, Replay, Roster, Settled, Settlement, StoredNumber, fixtures::*},
 };
 
@@ -74,10 +75,10 @@ impl World {
         let mut replays =
             Page { items: self.letters.values().filter(|one| one.replaying).map(replay).collect(), is_complete: true };
         replays.truncate(self.per_turn);
-        let agenda = match (topology.holder(lane, &holding), topology.catch_up_from(lane)) {
+        let agenda = match (topology.holder(lane, &holding), topology.catch_up(lane, None)) {
             _ if lane.dead_letter_epoch > 0 && !replays.items.is_empty() => Agenda::Replay(replays),
             (Some(letter), _) => Agenda::Held(letter.clone()),
-            (_, Some(from)) => Agenda::CatchUp(page(from, lane.head.previous())),
+            (_, Some(owed)) => Agenda::CatchUp { messages: page(owed.start, owed.end.previous()), until: owed.end },
             _ => Agenda::Pending { messages: page(lane.head, lane.tail), barrier: None },
         };
         Some(Claim {

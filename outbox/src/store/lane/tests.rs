@@ -91,7 +91,7 @@ fn a_hold_or_what_is_set_aside_parks_the_lane_and_keeps_it() {
     held.work.as_mut().unwrap().progress.held_by.insert(at(12));
     assert_eq!([12, 14].map(|tail| updated(leased(tail), &held).due), [parked; 2]);
     let mut set_aside = finished(release(Wait::ForMessages));
-    let aside = crate::store::SetAside { handler: "h".into(), family: "e".into(), from: at(10) };
+    let aside = crate::store::SetAside { handler: "h".into(), family: "e".into(), from: at(10), ..Default::default() };
     set_aside.work.as_mut().unwrap().progress.set_aside.push(aside);
     let mut lane = updated(leased(12), &set_aside);
     assert_eq!(lane.due, parked);

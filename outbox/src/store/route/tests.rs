@@ -113,7 +113,10 @@ fn the_nil_id_is_replaced() {
 fn a_router_leases_no_more_than_it_offered_to_take() {
     let leased = |topology: &Topology, lanes, messages, per_lane| {
         let mut plan = plan(topology, (0..20).map(|n| keyed("e.v1", &(n % 4).to_string())));
-        plan.assign_leases(topology, [("a".into(), Capacity { lanes, messages, per_lane, largest_body: 0 })].into());
+        plan.assign_leases(
+            topology,
+            [("a".into(), Capacity { lanes, messages, per_lane, ..Capacity::default() })].into(),
+        );
         let pages = plan.extensions.iter().filter_map(|extension| extension.lease.as_ref());
         pages.map(|page| (page.items.len(), page.is_complete)).collect::<Vec<_>>()
     };

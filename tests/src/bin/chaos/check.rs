@@ -7,7 +7,7 @@ use std::{
 
 use outbox_tests::{Db, process::Journal};
 
-use crate::relay::Entry;
+use crate::{redelivery, relay::Entry, timers};
 
 /// A relay's threads. Each may have checked its lease just before a freeze, and start its handler just after.
 const THREADS: u32 = 2;
@@ -26,6 +26,8 @@ pub struct Report {
     returned: usize,
     projected: usize,
     dead: usize,
+    redelivery: redelivery::Outcome,
+    timers: timers::Outcome,
 }
 
 /// What one stream of deliveries owes for one entry, and got.
@@ -45,7 +47,7 @@ struct Running<'a> {
 }
 
 impl Report {
-    pub async fn new(db: &Db, journal: &Journal) -> anyhow::Result<Self> {
+    pub async fn new(db: &Db, journal: &Journal, far_timers: u64) -> anyhow::Result<Self> {
         let mut entries = Vec::new();
         for row in db.sql("SELECT uid, account, version FROM entries ORDER BY account, version").await {
             entries.push(Entry { uid: row[0].parse()?, account: row[1].parse()?, version: row[2].parse()? });
@@ -61,6 +63,8 @@ impl Report {
         let lines = journal.lines();
         report.deliveries(&entries, &lines)?;
         report.overlaps(&lines)?;
+        report.redelivery = redelivery::check(db, &entries).await?;
+        report.timers = timers::check(db, &lines, far_timers).await?;
         Ok(report)
     }
 
@@ -139,13 +143,14 @@ impl Report {
                         others.retain(|run| (run.process, run.uid) != (process, uid));
                     }
                 }
+                ["rang", _] => {}
                 _ => anyhow::bail!("the journal has a torn line: {line}"),
             }
         }
         Ok(())
     }
 
-    fn violations(&self) -> [(&'static str, usize); 8] {
+    fn violations(&self) -> [(&'static str, usize); 11] {
         [
             ("committed but not delivered", self.lost),
             ("delivered but not committed", self.invented),
@@ -154,6 +159,9 @@ impl Report {
             ("transactional effects other than once", self.effects),
             ("returned events other than once", self.returned),
             ("batch effects other than once and in order", self.projected),
+            ("redeliveries other than once and in order", self.redelivery.wrong),
+            ("timers delivered although cancelled", self.timers.delivered_although_cancelled),
+            ("timers lost, invented or not replaced", self.timers.wrong),
             ("dead letters", self.dead),
         ]
     }
@@ -165,7 +173,12 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let totals = [("messages committed", self.committed), ("deliveries repeated", self.repeated)];
+        let totals = [
+            ("messages committed", self.committed),
+            ("deliveries repeated", self.repeated),
+            ("messages applied again on request", self.redelivery.applied_again),
+            ("timers cancelled", self.timers.cancelled),
+        ];
         totals.into_iter().chain(self.violations()).try_for_each(|(what, count)| writeln!(f, "{what:<44} {count:>9}"))
     }
 }

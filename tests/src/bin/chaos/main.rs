@@ -4,7 +4,9 @@
 mod check;
 mod faults;
 mod producer;
+mod redelivery;
 mod relay;
+mod timers;
 
 use std::time::Instant;
 
@@ -46,24 +48,30 @@ async fn conduct(Options { database: kind, messages, faults, seed }: Options) ->
     let mut cast = faults::Cast::start(&db, server.as_ref(), &journal, seed, faults > 0).await;
     let committed =
         async || db.try_sql("SELECT sum(version) FROM accounts").await.map_or(0, |rows| rows[0][0].parse().unwrap());
-    loop {
-        // The faults are spread over the messages.
-        let share = committed().await as f64 / messages as f64;
-        if share >= 1.0 && cast.faults() >= faults {
-            break;
+    let strike = async {
+        loop {
+            // The faults are spread over the messages.
+            let share = committed().await as f64 / messages as f64;
+            if share >= 1.0 && cast.faults() >= faults {
+                break;
+            }
+            if f64::from(cast.faults()) < share.min(1.0) * f64::from(faults) {
+                cast.strike().await
+            } else {
+                tokio::time::sleep(ms(50)).await
+            }
         }
-        if f64::from(cast.faults()) < share.min(1.0) * f64::from(faults) {
-            cast.strike().await
-        } else {
-            tokio::time::sleep(ms(50)).await
-        }
+    };
+    tokio::select! {
+        () = strike => {}
+        () = redelivery::keep_redelivering(&db) => {}
     }
     cast.stop_producers().await;
+    let far_timers = timers::cancel_far_ones(&db).await?;
     let (mut moved, mut left) = (Instant::now(), Vec::new());
     while left != [0] {
-        let now = db
-            .ints("SELECT (SELECT count(*) FROM outbox) + (SELECT coalesce(sum(pending + 1), 0) FROM outbox_lanes)")
-            .await;
+        let owed = "(SELECT count(*) FROM outbox) + (SELECT coalesce(sum(pending + 1), 0) FROM outbox_lanes)";
+        let now = db.ints(&format!("SELECT {owed} + {}", redelivery::UNFINISHED)).await;
         if now != left {
             (moved, left) = (Instant::now(), now);
         } else if moved.elapsed() > ms(60_000) {
@@ -75,7 +83,7 @@ async fn conduct(Options { database: kind, messages, faults, seed }: Options) ->
     }
     let made = cast.stop().await;
 
-    let report = check::Report::new(&db, &journal).await?;
+    let report = check::Report::new(&db, &journal, far_timers).await?;
     made.iter().for_each(|(fault, count)| println!("{fault:<44} {count:>9}"));
     print!("{report}");
     anyhow::ensure!(report.is_clean(faults > 0), "a promise was broken: repeat it with --seed {seed}");

@@ -4,7 +4,10 @@ use outbox::Events;
 use outbox_tests::{Db, ms, process, process::setting, with_outbox};
 use sqlx::{AssertSqlSafe, Row};
 
-use crate::relay::{Entry, Noted, Paid};
+use crate::{
+    relay::{Entry, Noted, Paid},
+    timers,
+};
 
 const ACCOUNTS: u64 = 5000;
 const HOT_ACCOUNTS: u64 = 6;
@@ -21,6 +24,8 @@ pub async fn create_tables(db: &Db) {
          CREATE TABLE entries (uid bigint NOT NULL, account bigint NOT NULL, version bigint NOT NULL);
          CREATE TABLE effects (uid bigint NOT NULL);
          CREATE TABLE projected (place {counted}, uid bigint NOT NULL);
+         CREATE TABLE archived (place {counted}, uid bigint NOT NULL, is_again bigint NOT NULL);
+         CREATE TABLE timer_log (place {counted}, name bigint NOT NULL, uid bigint NOT NULL, step bigint NOT NULL);
          INSERT INTO accounts VALUES {}",
         accounts.join(",")
     ))
@@ -37,6 +42,9 @@ pub async fn run() -> anyhow::Result<()> {
                 db.try_sql(behind).await.is_ok_and(|rows| rows[0][0].parse().unwrap_or(0) < MOST_BEHIND);
             for _ in 0..10 {
                 may_write = may_write && write(&db, &mut random).await.is_ok();
+            }
+            for _ in 0..4 {
+                may_write = may_write && timers::write(&db, &mut random).await.is_ok();
             }
             tokio::time::sleep(ms(if may_write { 5 } else { 100 })).await;
         }
@@ -65,7 +73,7 @@ async fn write(db: &Db, random: &mut fastrand::Rng) -> anyhow::Result<()> {
             }
         }
         sqlx::raw_sql(AssertSqlSafe(format!("INSERT INTO entries VALUES {}", rows.join(",")))).execute(&mut *tx).await?;
-        outbox.enqueue(&mut tx, &events).await?;
+        outbox.with_headers([("tenant", (first % 7).to_string())]).enqueue(&mut tx, &events).await?;
         match random.u32(..400) {
             0..20 => return Ok(tx.rollback().await?),
             20 => tokio::time::sleep(ms(random.u64(50..500))).await,

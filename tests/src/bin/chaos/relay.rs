@@ -67,7 +67,7 @@ async fn work(stream: &str, entry: Entry, message: &Message) -> Result<(), Failu
 }
 
 /// The chance of a fault grows with the number of messages in the call.
-async fn misbehave(messages: usize) -> Result<(), Failure> {
+pub async fn misbehave(messages: usize) -> Result<(), Failure> {
     match fastrand::usize(..(20_000 / messages).max(200)) {
         0 => std::future::pending().await,
         1..10 => std::panic::resume_unwind(Box::new("by chance")),
@@ -81,6 +81,10 @@ async fn misbehave(messages: usize) -> Result<(), Failure> {
 mod plain {
     use super::*;
 
+    async fn plain_work(entry: Entry, ctx: &outbox::Context) -> Result<(), Failure> {
+        if ctx.is_redelivery() { misbehave(1).await } else { work("plain", entry, ctx.message()).await }
+    }
+
     #[handler(subscriber = "plain")]
     async fn echo(Noted(entry): &Noted) -> Result<Option<Echoed>, Failure> {
         Ok(entry.is_echoed().then_some(Echoed(*entry)))
@@ -88,12 +92,12 @@ mod plain {
 
     #[handler(subscriber = "plain")]
     async fn noted(event: &Noted, ctx: &outbox::Context) -> Result<(), Failure> {
-        work("plain", event.0, ctx.message()).await
+        plain_work(event.0, ctx).await
     }
 
     #[handler(subscriber = "plain")]
     async fn paid(event: &Paid, ctx: &outbox::Context) -> Result<(), Failure> {
-        work("plain", event.0, ctx.message()).await
+        plain_work(event.0, ctx).await
     }
 
     #[handler(subscriber = "sums")]
@@ -121,6 +125,15 @@ macro_rules! ledgers {
                 sqlx::raw_sql(sqlx::AssertSqlSafe(insert)).execute(&mut **tx).await?;
                 misbehave(events.len()).await
             }
+
+            #[handler(subscriber = "archive")]
+            async fn archive(events: &[Paid], tx: &mut sqlx::Transaction<'_, sqlx::$database>, contexts: &[outbox::Context]) -> Result<(), Failure> {
+                let row = |(event, context): (&Paid, &outbox::Context)| format!("({}, {})", event.0.uid, u8::from(context.is_redelivery()));
+                let rows: Vec<_> = events.iter().zip(contexts).map(row).collect();
+                let insert = format!("INSERT INTO archived (uid, is_again) VALUES {}", rows.join(", "));
+                sqlx::raw_sql(sqlx::AssertSqlSafe(insert)).execute(&mut **tx).await?;
+                misbehave(events.len()).await
+            }
         }
     )*};
 }
@@ -138,7 +151,10 @@ pub async fn run() -> anyhow::Result<()> {
     fastrand::seed(setting("SEED").parse()?);
     let kind = Kind::named(&setting("DATABASE_URL")).unwrap();
     let config = Config::default()
-        .modules(["plain", kind.name()].map(|module| format!("{}::{module}", module_path!())))
+        .modules(
+            ["relay::plain", &format!("relay::{}", kind.name()), "timers"].map(|module| format!("chaos::{module}")),
+        )
+        .subscriber("plain", |s| s.fair_by("tenant"))
         .publisher("broker", Broker)
         .lease(ms(setting("LEASE_MS").parse()?))
         .handler_timeout(ms(setting("LEASE_MS").parse::<u64>()? / 3))

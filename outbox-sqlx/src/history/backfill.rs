@@ -1,0 +1,117 @@
+//! Writing a backfill into its subscriber's lanes, a page at a time. Relays and the caller of `redeliver` all take part.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use outbox::store::{
+    Backfill, BackfillId, Backfilled, Binding, Due, Group, Lane, LaneId, LaneNumber, Position, SetAside, Subscriber,
+    Treatment,
+};
+
+use super::{Owed, Owing};
+use crate::{
+    options::Options,
+    sql::{Conn, Db, Result},
+    tables::{
+        lanes::{Change, Locked},
+        marks, roster,
+        state::{HistoryLock, IfLocked, RouteState},
+    },
+};
+
+/// What one call did.
+pub struct Step {
+    pub outcome: Backfilled,
+    /// The backfills that are left.
+    pub remaining: Vec<BackfillId>,
+    /// The one that it worked on, and how far that has come.
+    pub reached: Option<(BackfillId, Position)>,
+}
+
+pub async fn write_page(db: &Db, options: &Options, if_locked: IfLocked) -> Result<Step> {
+    let mut conn = db.begin().await?;
+    let mut step = Step { outcome: Backfilled::Busy, remaining: Vec::new(), reached: None };
+    let Some(lock) = HistoryLock::take(&mut conn, if_locked).await? else { return conn.commit().await.map(|()| step) };
+    let snapshot = roster::read(&mut conn).await?;
+    let (topology, now) = (snapshot.roster.topology, snapshot.now);
+    step.remaining = topology.backfills().map(|(_, backfill)| backfill.id).collect();
+    // There is one cursor, so the backfill that has it is finished first.
+    let Some((name, backfill)) = topology.backfills().min_by_key(|(_, backfill)| backfill.id != lock.backfill) else {
+        return conn.commit().await.map(|()| Step { outcome: Backfilled::Nothing, ..step });
+    };
+    let (subscriber, from) = (Arc::from(name), if backfill.id == lock.backfill { lock.cursor } else { backfill.from });
+    let page = Owed::read(&mut conn, &topology, &subscriber, backfill, from).await?;
+    if backfill.handler.is_some() && page.is_being_applied(now) {
+        return conn.commit().await.map(|()| step);
+    }
+    let (asides, cursor) = (new_asides(&page, backfill), page.next.unwrap_or(backfill.until));
+    let applied_again = page.items.iter().filter(|one| one.treatment == Treatment::ApplyAgain);
+    let forget = marks::forget(name, applied_again.map(|one| (one.position, &*one.subscription.binding.handler)));
+    conn.execute_all(vec![forget, HistoryLock { backfill: backfill.id, cursor }.write()]).await?;
+    (step.outcome, step.reached) = (Backfilled::Page, Some((backfill.id, cursor)));
+    if asides.is_empty() && page.next.is_some() {
+        return conn.commit().await.map(|()| step);
+    }
+
+    // With the route lock, nobody else makes a lane or changes the topology.
+    let state = RouteState::lock(&mut conn).await?;
+    let before = roster::read(&mut conn).await?.roster;
+    let mut after = before.clone();
+    // It may have been retired meanwhile.
+    if let Some(known) = after.topology.subscribers.get_mut(name).filter(|known| known.backfills.contains(backfill)) {
+        set_aside(&mut conn, &subscriber, known, &state, asides).await?;
+        if page.next.is_none() {
+            known.end_backfill(backfill.id);
+            step.remaining.retain(|&id| id != backfill.id);
+            roster::write(&mut conn, state, &before, &after).await?;
+            return options.commit_and_wake(conn).await.map(|()| step);
+        }
+    }
+    conn.commit().await.map(|()| step)
+}
+
+/// What the page's lanes do not have yet.
+fn new_asides(page: &Owed, backfill: &Backfill) -> BTreeMap<LaneNumber, Vec<SetAside>> {
+    let mut by_handler = BTreeMap::<(LaneNumber, &Binding), SetAside>::new();
+    for &Owing { lane, position, subscription, treatment, is_pending } in &page.items {
+        // A handler's marks keep it from what it has applied, should a later message bring it here.
+        if treatment != Treatment::LeaveApplied {
+            let first = || backfill.set_aside(subscription, position);
+            let aside = by_handler.entry((lane, &subscription.binding)).or_insert_with(first);
+            aside.except.extend((treatment == Treatment::LeaveGivenUp).then_some(position));
+            if is_pending && treatment == Treatment::ApplyAgain {
+                aside.applied_until = Some(position.next());
+            }
+        }
+    }
+    let mut asides = BTreeMap::<_, Vec<_>>::new();
+    for ((lane, _), aside) in by_handler {
+        if !page.lanes.get(&lane).is_some_and(|lane| lane.has_set_aside(&aside)) {
+            asides.entry(lane).or_default().push(aside);
+        }
+    }
+    asides
+}
+
+async fn set_aside(
+    conn: &mut Conn,
+    subscriber: &Arc<str>,
+    known: &Subscriber,
+    state: &RouteState,
+    asides: BTreeMap<LaneNumber, Vec<SetAside>>,
+) -> Result<()> {
+    let ids: Vec<_> = asides.keys().map(|&number| LaneId { number, subscriber: subscriber.clone() }).collect();
+    let mut lanes = Locked::by_id(conn, ids.iter().collect()).await?;
+    let group = if known.fair_by.is_some() { Group::UNNAMED } else { Group::default() };
+    for (id, mut asides) in ids.into_iter().zip(asides.into_values()) {
+        let mut add = |lane: &mut Lane| {
+            asides.drain(..).for_each(|aside| lane.set_aside(aside));
+            Change::Write
+        };
+        if !lanes.update(&id, &mut add) {
+            let mut lane = Lane { due: Due::Parked(known.wake_epoch), group, ..Lane::empty(id, state.next_position) };
+            add(&mut lane);
+            lanes.put(lane);
+        }
+    }
+    conn.execute_all(lanes.writes()).await
+}
