@@ -658,6 +658,11 @@ SELECT timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) AS c0, s.roste
     FROM `outbox_state` s
     WHERE s.id = 1;
 
+-- read the next position
+SELECT next_position
+    FROM `outbox_state`
+    WHERE id = 1;
+
 -- read the oldest pending message's time
 SELECT ready_at
     FROM `outbox_messages`

@@ -839,6 +839,11 @@ SELECT (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS
     FROM "outbox_state" s
     WHERE s.id = 1;
 
+-- read the next position
+SELECT next_position
+    FROM "outbox_state"
+    WHERE id = 1;
+
 -- read the oldest pending message's time
 SELECT ready_at
     FROM "outbox_messages"

@@ -678,6 +678,11 @@ SELECT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
     FROM "outbox_state" s
     WHERE s.id = 1;
 
+-- read the next position
+SELECT next_position
+    FROM "outbox_state"
+    WHERE id = 1;
+
 -- read the oldest pending message's time
 SELECT ready_at
     FROM "outbox_messages"

@@ -19,7 +19,11 @@ databases!(
     [sqlite]: a_failed_redelivery_holds_its_key_and_replays_without_events,
     a_rebuild_passes_a_dead_letter_and_a_retry_of_a_sibling,
     a_rebuild_has_what_was_applied_just_before_a_crash,
+    a_rebuild_waits_for_a_catch_up_that_is_running,
+    a_rebuild_after_a_crash_in_a_catch_up_repeats_no_events,
+    what_dies_during_a_redelivery_is_left_out,
     a_redelivery_waits_for_an_absent_handler,
+    a_redelivery_does_not_wait_for_an_absent_version,
     a_start_goes_back_as_far_as_it_is_told_and_only_once,
     history_in_a_version_that_cannot_be_read_is_not_skipped,
     a_batch_does_not_mix_a_redelivery_with_new_messages,
@@ -194,6 +198,75 @@ async fn a_rebuild_has_what_was_applied_just_before_a_crash(db: Db) {
     db.send(Step::new("a", 4)).await;
     relay.expect_delivered().await;
     assert_eq!((effects(&db).await, relay.enqueued::<Billed>().await.unwrap().len()), (vec![0, 1, 2, 3, 4], 5));
+}
+
+async fn a_rebuild_after_a_crash_in_a_catch_up_repeats_no_events(db: Db) {
+    db.sql(EFFECTS).await;
+    let relay = harness(&db, Spy::ok().config(&["sqlite"]).ignore(["test.billed.v1"])).await;
+    db.send(steps("a", 0..3)).await;
+    relay.expect_delivered().await;
+    db.sql(r#"DELETE FROM effects; INSERT INTO outbox_lanes (lane, subscriber, head, tail, pending, due_at, token, progress)
+            SELECT lane, 'main', 4, 3, 0, 1, 7, '{"set_aside":[{"handler":"write","family":"test.step","from":1}]}'
+            FROM outbox_messages WHERE position = 1"#).await;
+    redeliver(&db, Filter::all().handler("write")).await;
+    relay.expect_delivered().await;
+    assert_eq!((effects(&db).await, relay.enqueued::<Billed>().await.unwrap().len()), (vec![0, 1, 2], 3));
+}
+
+async fn a_rebuild_waits_for_a_catch_up_that_is_running(db: Db) {
+    db.sql(EFFECTS).await;
+    let gate = Gate::default();
+    let spy = gate.holds(|call| (&*call.handler, call.n, call.repeats) == ("first", 1, 1));
+    let _relay = db.start(spy.config(&["sqlite", "first"]).ignore(["test.billed.v1"])).await;
+    db.send(steps("a", 0..3)).await;
+    db.drained().await;
+    // The turn that this begins applies 0, waits at 1, and would then apply 1 and 2.
+    db.pause("main").await.unwrap();
+    redeliver(&db, Filter::all().handler("write")).await;
+    db.sql("DELETE FROM effects").await;
+    redeliver(&db, Filter::all()).await;
+    db.resume("main").await.unwrap();
+    spy.started("first", 5).await;
+    let by_name = Filter::all().handler("write");
+    let open_when_it_waits = async {
+        until("it has begun", async || db.status().await.unwrap().subscribers[0].reading_history || gate.is_open())
+            .await;
+        gate.open();
+    };
+    let rebuild = async {
+        db.redeliver("main", &by_name).await.unwrap();
+        gate.open();
+    };
+    tokio::join!(rebuild, open_when_it_waits);
+    until("it has caught up", async || db.count("outbox_lanes").await == 0).await;
+    assert!(effects(&db).await.ends_with(&[0, 1, 2]), "{:?}", effects(&db).await);
+}
+
+async fn what_dies_during_a_redelivery_is_left_out(db: Db) {
+    let gate = Gate::default();
+    let spy = gate.holds_and_fails(|call| call.n == 1, |call| (call.n == 1).then(|| Failure::skip("no")));
+    let _relay = db.start(spy.config(&["first"])).await;
+    db.send(Step::new("a", 0)).await;
+    db.drained().await;
+    db.send(Step::new("a", 1)).await;
+    spy.started("first", 2).await;
+    redeliver(&db, Filter::all()).await;
+    gate.open();
+    until("it has caught up", async || db.count("outbox_lanes").await == 0).await;
+    assert_eq!(spy.tried("first"), [0, 1, 0]);
+}
+
+async fn a_redelivery_does_not_wait_for_an_absent_version(db: Db) {
+    let spy = Spy::ok();
+    let newer = harness(&db, spy.config(&["first_v3"])).await;
+    db.send(Step::new("a", 0)).await;
+    newer.expect_delivered().await;
+    newer.stop().await.unwrap();
+    let rolled_back = harness(&db, spy.config(&["first"])).await;
+    redeliver(&db, Filter::all()).await;
+    db.send(Step::new("a", 1)).await;
+    rolled_back.expect_delivered().await;
+    assert_eq!(spy.done("first"), [0, 0, 1]);
 }
 
 async fn a_redelivery_waits_for_an_absent_handler(db: Db) {

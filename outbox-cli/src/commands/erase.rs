@@ -30,7 +30,7 @@ impl Erase {
             match erased.still_owed {
                 0 => done,
                 owed => format!(
-                    "{done}\nKept {owed} that match and are still owed. With the same filter, see `outbox delayed list`, `waiting \
+                    "{done}\nKept {owed} that match and are still owed, or came meanwhile. With the same filter, see `outbox delayed list`, `waiting \
                      list`, `dead-letters list` and `lanes`. Then erase again."
                 ),
             }

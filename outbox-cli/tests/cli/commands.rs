@@ -93,6 +93,6 @@ async fn the_schema_and_completions_are_printed_without_a_database() {
         &["CREATE TABLE IF NOT EXISTS \"shop_outbox\""],
     );
     let upgrade = run("postgres://", "migrate --print --after 1").await.out;
-    assert!(upgrade.contains("Version 2") && !upgrade.contains("CREATE TABLE"), "{upgrade}");
+    assert!(upgrade.contains("Version 2") && !upgrade.contains("outbox_messages"), "{upgrade}");
     assert_mentions(&run("", "completions Bash").await.out, &["dead-letters"]);
 }

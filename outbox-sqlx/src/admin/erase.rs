@@ -29,7 +29,7 @@ use crate::{
 pub struct Erased {
     /// Messages that are gone.
     pub messages: u64,
-    /// Matching messages that were left: they are delayed, unrouted, waiting, pending, set aside or dead.
+    /// Matching messages that were left: they are delayed, unrouted, waiting, pending, set aside or dead, or came during the call.
     pub still_owed: u64,
 }
 
@@ -37,6 +37,13 @@ pub struct Erased {
 enum Mode {
     Count,
     Erase,
+}
+
+struct Sought<'a> {
+    filter: Filter,
+    bodies: Bodies,
+    /// What the filter cannot say.
+    is_meant: &'a (dyn Fn(&Stored) -> bool + Sync),
 }
 
 row! {
@@ -83,52 +90,52 @@ impl Admin {
 
     async fn erase_or_count(&self, filter: &Filter, mode: Mode) -> Result<Erased> {
         filter.refuse("the messages to erase", Condition::ALL)?;
-        let mut erased = Erased::default();
-        self.go_through(filter, Bodies::NONE, |_| true, mode, &mut erased).await?;
+        let is_about_a_match = |stored: &Stored| {
+            serde_json::from_slice(stored.message.payload()).is_ok_and(|dead: DeadLettered| {
+                filter.id.is_none_or(|id| id == dead.id)
+                    && (filter.key.is_none() || filter.key == dead.key)
+                    && filter.event.as_ref().is_none_or(|event| event.trim() == dead.event)
+            })
+        };
+        let mut searches = vec![Sought { filter: filter.clone(), bodies: Bodies::NONE, is_meant: &|_| true }];
         // An event about a death has the message's headers, and names the rest in its payload.
         if filter.id.is_some() || filter.key.is_some() || filter.event.is_some() {
-            let notices = Filter {
-                headers: filter.headers.clone(),
-                since: filter.since,
-                ..Filter::all().event(DeadLettered::NAME)
-            };
-            let is_about_a_match = |stored: &Stored| {
-                serde_json::from_slice(stored.message.payload()).is_ok_and(|dead: DeadLettered| {
-                    filter.id.is_none_or(|id| id == dead.id)
-                        && (filter.key.is_none() || filter.key == dead.key)
-                        && filter.event.as_ref().is_none_or(|event| event.trim() == dead.event)
-                })
-            };
-            self.go_through(&notices, Bodies::ALL, is_about_a_match, mode, &mut erased).await?;
+            let notices = Filter::all().event(DeadLettered::NAME);
+            let filter = Filter { headers: filter.headers.clone(), since: filter.since, ..notices };
+            searches.push(Sought { filter, bodies: Bodies::ALL, is_meant: &is_about_a_match });
+        }
+        let (mut erased, end) = (Erased::default(), state::next_position(&mut self.db.connect().await?).await?);
+        for Sought { filter, bodies, is_meant } in &searches {
+            let mut routed = self.search_routed(filter, *bodies, Position::FIRST..end);
+            while let Some(mut page) = routed.next_page().await? {
+                page.retain(|one| is_meant(&one.stored));
+                if !page.is_empty() {
+                    self.erase_page(&page, mode, &mut erased).await?;
+                }
+            }
+        }
+        // This comes last, since a message that was just erased may have left returned events.
+        for sought in &searches {
+            erased.still_owed += self.count_from(sought, end).await?;
         }
         Ok(erased)
     }
 
-    /// It reads in the direction in which messages move, so that one on its way is never missed.
-    async fn go_through(
-        &self,
-        filter: &Filter,
-        bodies: Bodies,
-        is_meant: impl Fn(&Stored) -> bool,
-        mode: Mode,
-        erased: &mut Erased,
-    ) -> Result<()> {
-        let mut unrouted = self.search_unrouted(filter, bodies, "1 = 1".into());
+    /// Counts what had not been routed before this position. It reads in the direction in which messages move, so that one on
+    /// its way is never missed.
+    async fn count_from(&self, Sought { filter, bodies, is_meant }: &Sought<'_>, position: Position) -> Result<u64> {
+        let (mut unrouted, mut count) = (self.search_unrouted(filter, *bodies, "1 = 1".into()), 0);
         while let Some(page) = unrouted.next_page().await? {
-            erased.still_owed += page.iter().filter(|one| is_meant(&one.stored)).count() as u64;
+            count += page.iter().filter(|one| is_meant(&one.stored)).count() as u64;
         }
-        let mut waiting = self.search_waiting(filter, bodies);
-        while let Some(page) = waiting.next_page().await? {
-            erased.still_owed += page.iter().filter(|one| is_meant(&one.stored)).count() as u64;
-        }
-        let mut routed = self.search_routed(filter, bodies);
-        while let Some(mut page) = routed.next_page().await? {
-            page.retain(|one| is_meant(&one.stored));
-            if !page.is_empty() {
-                self.erase_page(&page, mode, erased).await?;
+        for mut search in
+            [self.search_waiting(filter, *bodies), self.search_routed(filter, *bodies, position..Position::END)]
+        {
+            while let Some(page) = search.next_page().await? {
+                count += page.iter().filter(|one| is_meant(&one.stored)).count() as u64;
             }
         }
-        Ok(())
+        Ok(count)
     }
 
     async fn erase_page(&self, page: &[Placed], mode: Mode, erased: &mut Erased) -> Result<()> {

@@ -19,11 +19,11 @@ use super::{
 };
 use crate::{
     history::{self, Owed, backfill},
-    sql::{Conn, Result},
+    sql::Result,
     tables::{
         messages::Bodies,
         roster,
-        state::{IfLocked, RouteStart},
+        state::{self, IfLocked},
     },
 };
 
@@ -148,7 +148,7 @@ impl Admin {
             )));
         }
         let mut conn = self.db.read().await?;
-        let end = RouteStart::read(&mut conn).await?.ok_or_else(Conn::rows_are_missing)?.state.next_position;
+        let end = state::next_position(&mut conn).await?;
         let mut roster = roster::read(&mut conn).await?.roster;
         let handlers: BTreeSet<_> = known(&mut roster, subscriber)?
             .subscriptions
@@ -183,7 +183,8 @@ impl Admin {
         if filter.key.is_some() || filter.id.is_none() {
             return Ok(filter.key.as_deref().map(LaneNumber::of_key));
         }
-        let (mut search, mut lanes) = (self.search_routed(filter, Bodies::NONE), BTreeSet::new());
+        let (mut search, mut lanes) =
+            (self.search_routed(filter, Bodies::NONE, Position::FIRST..Position::END), BTreeSet::new());
         while let Some(page) = search.next_page().await? {
             lanes.extend(page.iter().map(|one| one.lane));
         }

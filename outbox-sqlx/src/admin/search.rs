@@ -1,5 +1,7 @@
 //! Going through all the messages that a filter selects, a page at a time.
 
+use std::ops::Range;
+
 use outbox::store::{DbTime, Flags, LaneNumber, Location, Position, Seq, Stored};
 
 use super::{
@@ -63,7 +65,7 @@ pub(super) struct Search<'a, Cursor> {
 /// Where the search of `outbox_messages` is. Both parts are gone through oldest first.
 pub(super) enum InMessages {
     Waiting(Location),
-    Routed(Location),
+    Routed(Range<Position>),
 }
 
 pub(super) struct InOutbox {
@@ -77,8 +79,13 @@ impl Admin {
         Search { admin: self, filter, bodies, after: Some(InMessages::Waiting(Location::Unrouted)) }
     }
 
-    pub(super) fn search_routed<'a>(&'a self, filter: &'a Filter, bodies: Bodies) -> Search<'a, InMessages> {
-        Search { admin: self, filter, bodies, after: Some(InMessages::Routed(Location::Routed(Position::default()))) }
+    pub(super) fn search_routed<'a>(
+        &'a self,
+        filter: &'a Filter,
+        bodies: Bodies,
+        positions: Range<Position>,
+    ) -> Search<'a, InMessages> {
+        Search { admin: self, filter, bodies, after: Some(InMessages::Routed(positions)) }
     }
 
     pub(super) fn search_unrouted<'a>(
@@ -93,13 +100,18 @@ impl Admin {
 
 impl Search<'_, InMessages> {
     pub async fn next_page(&mut self) -> Result<Option<Vec<Placed>>> {
-        let (after, comes_later, order, go_on): (_, _, _, fn(_) -> _) = match self.after.take() {
-            None => return Ok(None),
-            Some(InMessages::Waiting(after)) => (after, "t.position < ?", "DESC", InMessages::Waiting),
-            Some(InMessages::Routed(after)) => (after, "t.position > ?", "ASC", InMessages::Routed),
+        let (Some(rest), mut conditions) = (self.after.take(), self.filter.on_messages()) else { return Ok(None) };
+        let order = match &rest {
+            InMessages::Waiting(after) => {
+                conditions.add("t.position < ?", Some(*after));
+                "DESC"
+            }
+            InMessages::Routed(positions) => {
+                conditions.add("t.position >= ?", Some(positions.start));
+                conditions.add("t.position < ?", Some(positions.end));
+                "ASC"
+            }
         };
-        let mut conditions = self.filter.on_messages();
-        conditions.add(comes_later, Some(after));
         let (select, order) = (
             "SELECT @columns FROM @messages t WHERE t.position <> 0",
             format!("ORDER BY t.position {order} {}", limit(PAGE)),
@@ -110,7 +122,10 @@ impl Search<'_, InMessages> {
             .into_iter()
             .map(|row| Placed { lane: row.lane, flags: row.flags, stored: row.message.into() })
             .collect();
-        self.after = page.get(PAGE - 1).map(|last| go_on(last.stored.location));
+        self.after = page.get(PAGE - 1).map(|last| match rest {
+            InMessages::Waiting(_) => InMessages::Waiting(last.stored.location),
+            InMessages::Routed(positions) => InMessages::Routed(last.stored.position().next()..positions.end),
+        });
         page.retain(|one| self.filter.selects(&one.stored.message));
         Ok(Some(page))
     }

@@ -46,9 +46,10 @@ pub async fn write_page(db: &Db, options: &Options, if_locked: IfLocked) -> Resu
     let (asides, cursor) = (new_asides(&page, backfill), page.next.unwrap_or(backfill.until));
     let applied_again = page.items.iter().filter(|one| one.treatment == Treatment::ApplyAgain);
     let forget = marks::forget(name, applied_again.map(|one| (one.position, &*one.subscription.binding.handler)));
-    conn.execute_all(vec![forget, HistoryLock { backfill: backfill.id, cursor }.write()]).await?;
+    let writes = vec![forget, HistoryLock { backfill: backfill.id, cursor }.write()];
     (step.outcome, step.reached) = (Backfilled::Page, Some((backfill.id, cursor)));
     if asides.is_empty() && page.next.is_some() {
+        conn.execute_all(writes).await?;
         return conn.commit().await.map(|()| step);
     }
 
@@ -58,7 +59,10 @@ pub async fn write_page(db: &Db, options: &Options, if_locked: IfLocked) -> Resu
     let mut after = before.clone();
     // It may have been retired meanwhile.
     if let Some(known) = after.topology.subscribers.get_mut(name).filter(|known| known.backfills.contains(backfill)) {
-        set_aside(&mut conn, &subscriber, known, &state, asides).await?;
+        if set_aside(&mut conn, &subscriber, known, &state, &page, asides).await? == Written::Outdated {
+            return conn.commit().await.map(|()| Step { reached: None, ..step });
+        }
+        conn.execute_all(writes).await?;
         if page.next.is_none() {
             known.end_backfill(backfill.id);
             step.remaining.retain(|&id| id != backfill.id);
@@ -92,15 +96,28 @@ fn new_asides(page: &Owed, backfill: &Backfill) -> BTreeMap<LaneNumber, Vec<SetA
     asides
 }
 
+#[derive(PartialEq)]
+enum Written {
+    Done,
+    /// A turn has recorded something since the page was read, perhaps a dead letter. The page must be read again.
+    Outdated,
+}
+
 async fn set_aside(
     conn: &mut Conn,
     subscriber: &Arc<str>,
     known: &Subscriber,
     state: &RouteState,
+    page: &Owed<'_>,
     asides: BTreeMap<LaneNumber, Vec<SetAside>>,
-) -> Result<()> {
+) -> Result<Written> {
     let ids: Vec<_> = asides.keys().map(|&number| LaneId { number, subscriber: subscriber.clone() }).collect();
     let mut lanes = Locked::by_id(conn, ids.iter().collect()).await?;
+    for (_, seen) in page.running().filter(|(one, _)| asides.contains_key(&one.lane)) {
+        if lanes.get(&seen.id).is_none_or(|lane| (lane.token, lane.step) != (seen.token, seen.step)) {
+            return Ok(Written::Outdated);
+        }
+    }
     let group = if known.fair_by.is_some() { Group::UNNAMED } else { Group::default() };
     for (id, mut asides) in ids.into_iter().zip(asides.into_values()) {
         let mut add = |lane: &mut Lane| {
@@ -113,5 +130,5 @@ async fn set_aside(
             lanes.put(lane);
         }
     }
-    conn.execute_all(lanes.writes()).await
+    conn.execute_all(lanes.writes()).await.map(|()| Written::Done)
 }

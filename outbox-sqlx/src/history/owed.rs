@@ -81,12 +81,16 @@ impl<'a> Owed<'a> {
         Ok(page)
     }
 
-    /// Whether a turn from before the backfill may yet write a mark for one of these messages. To apply a key's messages again
-    /// in order, the backfill must see all of their marks.
+    /// The leased lanes whose turns may be running some of these messages, if they began before the backfill did.
+    pub fn running(&self) -> impl Iterator<Item = (&Owing<'a>, &Lane)> {
+        let lanes = self.items.iter().filter_map(|one| Some((one, self.lanes.get(&one.lane)?)));
+        lanes.filter(|(one, lane)| lane.token.is_some() && (one.is_pending || !lane.progress.set_aside.is_empty()))
+    }
+
+    /// Whether a turn may yet write a mark for one of these messages. To apply a key's messages again in order, a backfill
+    /// must see all of their marks.
     pub fn is_being_applied(&self, now: DbTime) -> bool {
-        let is_leased = |lane: &Lane| lane.token.is_some() && lane.due.time() > Some(now);
-        let mut pending = self.items.iter().filter(|one| one.is_pending && one.subscription.is_transactional);
-        pending.any(|one| self.lanes.get(&one.lane).is_some_and(is_leased))
+        self.running().any(|(one, lane)| one.subscription.is_transactional && lane.due.time() > Some(now))
     }
 
     /// It reads in the direction in which messages move: lanes, then dead letters, then marks.
@@ -100,7 +104,8 @@ impl<'a> Owed<'a> {
             let was_given_up = is_dead || marks.was_discarded(one.position, handler);
             let past = Past { has_mark: marks.has_completed(one.position, handler), was_given_up };
             one.treatment = backfill.treatment(one.subscription, past);
-            one.is_pending = self.lanes.get(&one.lane).is_some_and(|lane| lane.is_pending(one.position, handler));
+            one.is_pending =
+                self.lanes.get(&one.lane).is_some_and(|lane| lane.is_pending(one.position, &one.subscription.binding));
         }
         Ok(())
     }

@@ -184,3 +184,9 @@ pub async fn clock(conn: &mut Conn) -> Result<Clock> {
 pub async fn now(conn: &mut Conn) -> Result<DbTime> {
     conn.fetch_value(Query::new("read the time", "SELECT @now")).await?.ok_or_else(|| Error::internal("no time"))
 }
+
+/// The position that the next message gets, read without the lock.
+pub async fn next_position(conn: &mut Conn) -> Result<Position> {
+    let query = Query::new("read the next position", "SELECT next_position FROM @state WHERE id = 1");
+    conn.fetch_value(query).await?.ok_or_else(Conn::rows_are_missing)
+}

@@ -62,6 +62,8 @@ struct Rhythm {
     is_distant: bool,
     batch_limit: BatchLimit,
     timeouts: u32,
+    /// How many routes have found nothing, since a poll last found nothing due.
+    empty_routes: u32,
     /// How many messages would make [`MOST_LANES`] lanes, going by the last route.
     most_messages: usize,
     warned_of: HashSet<String>,
@@ -86,6 +88,7 @@ impl Router {
             batch_limit: BatchLimit::default(),
             is_distant: false,
             timeouts: 0,
+            empty_routes: 0,
             most_messages: FIRST_BATCH,
             warned_of: HashSet::new(),
         };
@@ -138,7 +141,16 @@ impl Router {
         let pause = rhythm.pause.min(self.poll_interval);
         rhythm.pause = pause * 2;
         rhythm.next_poll = rhythm.polled_at + pause.min(due_in).min(CENTURY / 100);
-        if due_in.is_zero() { self.route(rhythm, Step::Route).await } else { Ok(Step::Wait) }
+        if !due_in.is_zero() {
+            rhythm.empty_routes = 0;
+            return Ok(Step::Wait);
+        }
+        let step = self.route(rhythm, Step::Route).await?;
+        // A timer that an open transaction has cancelled looks due for as long as that lasts.
+        if rhythm.empty_routes > 2 {
+            rhythm.poll_after(FIRST_POLL * rhythm.empty_routes.min(50));
+        }
+        Ok(step)
     }
 
     async fn route(&mut self, rhythm: &mut Rhythm, step: Step) -> Result<Step, Error> {
@@ -161,6 +173,7 @@ impl Router {
             return Ok(Step::Wait);
         };
         rhythm.warn_of(untaken);
+        rhythm.empty_routes = if count == 0 { rhythm.empty_routes.saturating_add(1) } else { 0 };
         if step == Step::Route {
             rhythm.poll_after(2 * FIRST_POLL);
         }

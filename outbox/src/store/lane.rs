@@ -14,6 +14,7 @@ use std::{sync::Arc, time::Duration};
 use super::{
     numbers::{DbTime, Due, Group, LaneNumber, Position, Token, WakeEpoch},
     progress::{DeadLetterRow, LaneProgress, SetAside, StallReason},
+    topology::Binding,
 };
 use crate::{event::Draft, status::LaneState};
 
@@ -184,10 +185,12 @@ impl Lane {
         lasting.iter().any(|ours| ours.includes(aside))
     }
 
-    /// Whether the handler has yet to finish the message at this position, which was routed to it.
-    pub fn is_pending(&self, position: Position, handler: &str) -> bool {
-        let is_done = position == self.head && self.progress.head.done.iter().any(|done| done == handler);
-        (self.head..=self.tail).contains(&position) && !is_done
+    /// Whether it is not recorded that the handler has finished this message, which was routed to it.
+    pub fn is_pending(&self, position: Position, binding: &Binding) -> bool {
+        let is_done = position == self.head && self.progress.head.done.contains(&binding.handler);
+        let is_first_owed =
+            |aside: &SetAside| aside.again.is_none() && binding.is_covered_by(aside) && aside.spans(position);
+        ((self.head..=self.tail).contains(&position) && !is_done) || self.progress.set_aside.iter().any(is_first_owed)
     }
 
     /// Extends the lease. `running` says what is taking so long, for operators.
@@ -225,7 +228,13 @@ impl Lane {
         if let Some(work) = &settlement.work {
             debug_assert!(work.head >= self.head, "a lane's head never moves back");
             self.head = work.head;
-            let set_aside_meanwhile = std::mem::take(&mut self.progress.set_aside_meanwhile);
+            let mut set_aside_meanwhile = std::mem::take(&mut self.progress.set_aside_meanwhile);
+            // A redelivery leaves out what the turn has given up on since.
+            for aside in set_aside_meanwhile.iter_mut().filter(|aside| aside.again.is_some()) {
+                let letters = work.dead.iter().chain(&work.dead_catching_up);
+                let its_own = letters.filter(|letter| !letter.progress.done.contains(&aside.handler));
+                aside.except.extend(its_own.map(|letter| letter.position));
+            }
             self.progress = LaneProgress { set_aside_meanwhile, ..work.progress.clone() };
             self.pending = if self.head > self.tail { 0 } else { self.pending.saturating_sub(work.finished).max(1) };
         }

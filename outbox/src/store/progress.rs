@@ -99,7 +99,8 @@ pub struct SetAside {
     /// Those that it leaves out, since they were given up on.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub except: BTreeSet<Position>,
-    /// The handler had applied the pending messages before this position, unrecorded, and is to apply those again too.
+    /// The handler had applied its messages before this position, although the lane does not say so. It is to apply those again
+    /// too, and they are not new to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied_until: Option<Position>,
 }

@@ -221,8 +221,11 @@ impl Subscriber {
         self.subscriptions.iter().filter_map(|subscription| Some((&subscription.binding, subscription.absence?)))
     }
 
+    /// Whether it must wait for a handler. A backfill's does not wait for one version of an event while the handler runs
+    /// another, since newer messages would overtake it. Those of the absent version become dead letters.
     pub fn is_absent(&self, aside: &SetAside) -> bool {
-        self.absent().any(|(binding, _)| binding.is_covered_by(aside))
+        let runs_another = !aside.is_for_absence() && self.served().any(|binding| binding.is_covered_by(aside));
+        !runs_another && self.absent().any(|(binding, _)| binding.is_covered_by(aside))
     }
 
     pub fn interest(&self, message: &Message, position: Position) -> Interest {

@@ -12,7 +12,7 @@ use outbox_tests::{Db, Kind, ms, until};
 use crate::{
     Bench,
     drain::{COUNT, USUAL, rate},
-    workload::{Counter, Keys, NAME, happened, load, payload, rest, series},
+    workload::{Counter, Happened, Keys, Live, NAME, happened, load, payload, rest, series},
 };
 
 /// That of handlers which name none.
@@ -42,7 +42,7 @@ async fn rates(db: &Db, keys: Keys, count: u64) -> [f64; 4] {
     db.retire(SUBSCRIBER).await.unwrap();
     rest(db).await;
     let counter = Counter::default();
-    let config = counter.config("with_live").subscriber("replayed", |s| s.start_from(Start::Retained));
+    let config = with_live(&counter).subscriber("replayed", |s| s.start_from(Start::Retained));
     let started = timed(&counter, count, db.start(config)).await;
 
     // A version without the handler sets its messages aside.
@@ -52,7 +52,11 @@ async fn rates(db: &Db, keys: Keys, count: u64) -> [f64; 4] {
     relay.shutdown().await.unwrap();
     rest(db).await;
     let counter = Counter::default();
-    [drained, redelivered, started, timed(&counter, count, db.start(counter.config("with_live"))).await]
+    [drained, redelivered, started, timed(&counter, count, db.start(with_live(&counter))).await]
+}
+
+fn with_live(counter: &Counter) -> Config {
+    counter.config("with_live").state(Live(Counter::default()))
 }
 
 fn fair(config: Config) -> Config {
@@ -92,7 +96,7 @@ async fn quiet_tenant(db: &Db, keys: Keys, relays: usize) -> String {
     let mut waits = Vec::new();
     for n in 0..10 {
         tokio::time::sleep(ms(200)).await;
-        let (event, began) = (crate::workload::Happened { key: format!("quiet-{n}"), ..happened(n) }, Instant::now());
+        let (event, began) = (Happened { key: format!("quiet-{n}"), ..happened(n) }, Instant::now());
         let id = db.send(Envelope::new(event).header("tenant", "quiet")).await[0];
         db.delivered(id, SUBSCRIBER).await.unwrap();
         waits.push(began.elapsed().as_millis());

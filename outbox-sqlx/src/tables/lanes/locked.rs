@@ -58,6 +58,10 @@ impl Locked {
         Ok(Self { packs, rows: rows::find(conn, ids, Lock::Wait).await?, ..Self::default() })
     }
 
+    pub fn get(&self, id: &LaneId) -> Option<Lane> {
+        self.rows.get(id).cloned().or_else(|| self.packs.get(id))
+    }
+
     /// Lets `decide` change a lane. Returns whether the lane exists.
     pub fn update(&mut self, id: &LaneId, decide: impl FnOnce(&mut Lane) -> Change) -> bool {
         if let Some(lane) = self.rows.get_mut(id) {

@@ -35,10 +35,10 @@ impl<H> Walk<H> {
             Some(again) if stored.body == Body::Deferred => again.may_match(&stored.message).then_some(Run::Repeat),
             Some(again) => again.matches(&stored.message).then_some(Run::Repeat),
         };
-        self.asides_of(task)
-            .filter(|aside| aside.spans(stored.position()) && self.is_runnable(aside))
-            .filter_map(run)
-            .max()
+        let spanning =
+            || self.asides_of(task).filter(|aside| aside.spans(stored.position()) && self.is_runnable(aside));
+        let was_applied = |aside: &SetAside| aside.applied_until > Some(stored.position()) && run(aside).is_some();
+        if spanning().any(was_applied) { Some(Run::Repeat) } else { spanning().filter_map(run).max() }
     }
 
     /// Whether the message is for the turns that come after the catch-up, as far as this handler goes.

@@ -52,7 +52,7 @@ async fn conduct(Options { database: kind, messages, faults, seed }: Options) ->
         loop {
             // The faults are spread over the messages.
             let share = committed().await as f64 / messages as f64;
-            if share >= 1.0 && cast.faults() >= faults {
+            if share >= 1.0 && cast.faults() >= faults && has_something_to_check(&db).await {
                 break;
             }
             if f64::from(cast.faults()) < share.min(1.0) * f64::from(faults) {
@@ -88,4 +88,10 @@ async fn conduct(Options { database: kind, messages, faults, seed }: Options) ->
     print!("{report}");
     anyhow::ensure!(report.is_clean(faults > 0), "a promise was broken: repeat it with --seed {seed}");
     Ok(())
+}
+
+/// Whether a message has been applied again and a timer cancelled. A short run could end before either.
+async fn has_something_to_check(db: &Db) -> bool {
+    let both = format!("SELECT (SELECT count(*) FROM archived WHERE is_again = 1) * {}", timers::cancelled());
+    db.try_sql(&both).await.is_ok_and(|rows| rows[0][0] != "0")
 }

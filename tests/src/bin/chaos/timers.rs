@@ -56,6 +56,11 @@ pub async fn write(db: &Db, random: &mut fastrand::Rng) -> anyhow::Result<()> {
     })
 }
 
+/// A subquery for how many timers have been cancelled.
+pub fn cancelled() -> String {
+    format!("(SELECT count(*) FROM timer_log WHERE step = {})", Step::Cancelled as u8)
+}
+
 /// Gives how many there were.
 pub async fn cancel_far_ones(db: &Db) -> anyhow::Result<u64> {
     Ok(db.cancel_delayed(&Filter::all().key(FAR)).await?)
