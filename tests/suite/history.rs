@@ -289,11 +289,16 @@ async fn a_batch_does_not_mix_a_redelivery_with_new_messages(db: Db) {
     let relay = harness(&db, spy.config(&["translate_many"]).ignore(["test.shipped.v1"])).await;
     db.send([Step::new("a", 0), Step::new("b", 1)]).await;
     relay.expect_delivered().await;
-    redeliver(&db, Filter::all()).await;
+    db.pause("main").await.unwrap();
     db.send(Step::new("c", 2)).await;
     relay.expect_delivered().await;
+    redeliver(&db, Filter::all()).await;
+    db.resume("main").await.unwrap();
+    relay.expect_delivered().await;
+    let mut batches = spy.batches();
+    batches.sort();
     assert_eq!(
-        (spy.batches(), relay.enqueued::<Shipped>().await.unwrap().len()),
+        (batches, relay.enqueued::<Shipped>().await.unwrap().len()),
         (vec![vec![0, 1], vec![0, 1], vec![2]], 3)
     );
 }
@@ -315,6 +320,9 @@ fn assert_each_key_has(spy: &Spy, handler: &str, end: u64) {
 
 async fn relays_finish_a_redelivery_that_was_cut_short(db: Db) {
     deliver_many(&db).await;
+    // No lane knows of this one when the call is dropped.
+    db.send(Step::new("last", 1)).await;
+    delivered(&db).await;
     let (first_page, all) = (Gate::default(), Filter::all());
     tokio::select! {
         biased;
@@ -340,7 +348,7 @@ async fn relays_finish_a_redelivery_that_was_cut_short(db: Db) {
         assert_eq!(spy.finished("first", 1).await, [0]);
         in_the_way.rollback().await.unwrap();
     }
-    spy.finished("first", MANY as usize + 51).await;
+    spy.finished("first", MANY as usize + 52).await;
     assert_each_key_has(&spy, "first", MANY + 50);
 }
 

@@ -184,13 +184,15 @@ async fn a_plain_handlers_timer_and_events_are_enqueued_once(db: Db) {
 
 async fn a_handler_that_waits_for_a_timer_holds_up_no_other_key(db: Db) {
     let spy = Spy::ok();
-    let _relay = db.start(spy.config(&["remind", "first"])).await;
+    // With this lease, no wait of the relay's ends by itself.
+    let _relay = db.start(spy.config(&["remind", "first"]).lease(HOUR)).await;
     let mut open = db.begin().await;
     open.cancel("a").await.unwrap();
     db.send(Other::new("a", 0)).await;
     until_an_insert_waits(&db).await;
-    let id = db.send(Step::new("b", 1)).await[0];
-    db.delivered(id, "main").await.unwrap();
+    db.send(Step::new("b", 1)).await;
+    spy.finished("first", 1).await;
+    until("it is recorded", async || db.count("outbox_lanes WHERE subscriber = 'main'").await == 0).await;
     assert_eq!(spy.tried("remind"), [0]);
     open.commit().await.unwrap();
     assert_eq!(spy.finished("first", 2).await, [1, 0]);
