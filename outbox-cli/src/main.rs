@@ -44,7 +44,7 @@ enum Command {
     /// Show the backlog, the lag and the dead letters of each subscriber
     Status(status::Status),
     /// Show which keys are not moving and why, or retry them now
-    Lanes(lanes::Lanes),
+    Lanes(Box<lanes::Lanes>),
     /// Show one message, or one key's history
     Show(show::Show),
     /// List, replay or discard what a subscriber gave up on

@@ -297,10 +297,7 @@ async fn a_batch_does_not_mix_a_redelivery_with_new_messages(db: Db) {
     relay.expect_delivered().await;
     let mut batches = spy.batches();
     batches.sort();
-    assert_eq!(
-        (batches, relay.enqueued::<Shipped>().await.unwrap().len()),
-        (vec![vec![0, 1], vec![0, 1], vec![2]], 3)
-    );
+    assert_eq!((batches, relay.enqueued::<Shipped>().await.unwrap().len()), (vec![vec![0, 1], vec![0, 1], vec![2]], 3));
 }
 
 /// More than a page of a backfill, over 50 keys.

@@ -79,7 +79,7 @@ pub async fn claim(
 enum Plan {
     AwaitBackfill,
     Replay(Page<DeadLetterRow>),
-    Held(DeadLetterRow),
+    Held(Box<DeadLetterRow>),
     CatchUp(Range),
     Pending(Range),
 }
@@ -116,7 +116,7 @@ async fn read_agendas(
                 |letter: DeadLetterRow| Replay { message: replayed.remove(&(lane.id.number, letter.position)), letter };
             Agenda::Replay(Page { items: items.into_iter().map(replay).collect(), is_complete })
         }
-        Plan::Held(letter) => Agenda::Held(letter),
+        Plan::Held(letter) => Agenda::Held(*letter),
         Plan::AwaitBackfill => Agenda::AwaitBackfill,
         Plan::CatchUp(range) => Agenda::CatchUp { messages: page(range), until: range.last.next() },
         Plan::Pending(range) => Agenda::Pending { messages: page(range), barrier: barriers.remove(&lane.id.number) },
@@ -153,7 +153,7 @@ async fn plan(conn: &mut Conn, topology: &Topology, lanes: &mut [Lane], per_lane
             replays.truncate(limit);
             Plan::Replay(replays)
         } else if let Some(letter) = holder {
-            Plan::Held(letter.clone())
+            Plan::Held(letter.clone().into())
         } else {
             Plan::Pending(range(lane.head, lane.tail))
         });

@@ -75,7 +75,7 @@ fn describe_roster(snapshot: &Snapshot, status: &mut Status) {
         subscriber.relays = running.len() as u64;
         subscriber.unavailable = running.iter().find_map(|one| one.manifest.problems.unavailable.get(name)).cloned();
         let paused_values = running.iter().filter_map(|one| one.manifest.problems.paused_values.get(name));
-        subscriber.paused_values = paused_values.cloned().flatten().collect();
+        subscriber.paused_values = paused_values.flat_map(Clone::clone).collect();
         subscriber.reading_history = !known.backfills.is_empty();
         status.subscribers.push(subscriber);
     }
