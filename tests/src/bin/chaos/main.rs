@@ -8,7 +8,7 @@ mod redelivery;
 mod relay;
 mod timers;
 
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use clap::Parser;
 use outbox_tests::{Db, Kind, Scratch, Server, ms, process::Journal};
@@ -52,7 +52,7 @@ async fn conduct(Options { database: kind, messages, faults, seed }: Options) ->
         loop {
             // The faults are spread over the messages.
             let share = committed().await as f64 / messages as f64;
-            if share >= 1.0 && cast.faults() >= faults && has_something_to_check(&db).await {
+            if share >= 1.0 && cast.faults() >= faults {
                 break;
             }
             if f64::from(cast.faults()) < share.min(1.0) * f64::from(faults) {
@@ -67,7 +67,30 @@ async fn conduct(Options { database: kind, messages, faults, seed }: Options) ->
         () = redelivery::keep_redelivering(&db) => {}
     }
     cast.stop_producers().await;
-    let far_timers = timers::cancel_far_ones(&db).await?;
+    let mut far_timers = timers::cancel_far_ones(&db).await?;
+    let (mut is_moving, mut random) = (drain(&db, &mut cast).await?, fastrand::Rng::with_seed(seed));
+    // On a slow machine a short run can end before any redelivery has found a message, or any cancel a timer.
+    while is_moving && !has_something_to_check(&db).await {
+        let began = SystemTime::now();
+        for _ in 0..5 {
+            producer::write(&db, &mut random).await.and(timers::write(&db, &mut random).await)?;
+        }
+        far_timers += timers::cancel_far_ones(&db).await?;
+        drain(&db, &mut cast).await?;
+        redelivery::one_round(&db, began).await;
+        is_moving = drain(&db, &mut cast).await?;
+    }
+    let made = cast.stop().await;
+
+    let report = check::Report::new(&db, &journal, far_timers).await?;
+    made.iter().for_each(|(fault, count)| println!("{fault:<44} {count:>9}"));
+    print!("{report}");
+    anyhow::ensure!(is_moving && report.is_clean(faults > 0), "a promise was broken: repeat it with --seed {seed}");
+    Ok(())
+}
+
+/// Waits until nothing is owed. Gives false if delivery has stalled instead.
+async fn drain(db: &Db, cast: &mut faults::Cast<'_>) -> anyhow::Result<bool> {
     let (mut moved, mut left) = (Instant::now(), Vec::new());
     while left != [0] {
         let owed = "(SELECT count(*) FROM outbox) + (SELECT coalesce(sum(pending + 1), 0) FROM outbox_lanes)";
@@ -76,21 +99,15 @@ async fn conduct(Options { database: kind, messages, faults, seed }: Options) ->
             (moved, left) = (Instant::now(), now);
         } else if moved.elapsed() > ms(60_000) {
             println!("delivery has stalled: {:?}", db.status().await?);
-            break;
+            return Ok(false);
         }
         cast.revive().await;
         tokio::time::sleep(ms(100)).await;
     }
-    let made = cast.stop().await;
-
-    let report = check::Report::new(&db, &journal, far_timers).await?;
-    made.iter().for_each(|(fault, count)| println!("{fault:<44} {count:>9}"));
-    print!("{report}");
-    anyhow::ensure!(report.is_clean(faults > 0), "a promise was broken: repeat it with --seed {seed}");
-    Ok(())
+    Ok(true)
 }
 
-/// Whether a message has been applied again and a timer cancelled. A short run could end before either.
+/// Whether a message has been applied again and a timer cancelled.
 async fn has_something_to_check(db: &Db) -> bool {
     let both = format!("SELECT (SELECT count(*) FROM archived WHERE is_again = 1) * {}", timers::cancelled());
     db.try_sql(&both).await.is_ok_and(|rows| rows[0][0] != "0")

@@ -55,7 +55,7 @@ pub async fn run() -> anyhow::Result<()> {
     }
 }
 
-async fn write(db: &Db, random: &mut fastrand::Rng) -> anyhow::Result<()> {
+pub async fn write(db: &Db, random: &mut fastrand::Rng) -> anyhow::Result<()> {
     let first = random.u64(..if random.clone().bool() { HOT_ACCOUNTS } else { ACCOUNTS });
     let (last, count) = if random.u32(..50) == 0 { (first + WIDE, 1) } else { (first, random.u64(1..=12)) };
     with_outbox!(db, outbox => {

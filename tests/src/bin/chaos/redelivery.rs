@@ -19,17 +19,20 @@ const ROUND: i64 = -1;
 pub const UNFINISHED: &str = "(SELECT count(*) FROM outbox_topology WHERE document LIKE '%backfills%')
     + (SELECT count(*) FROM outbox_lanes WHERE progress LIKE '%set_aside%')";
 
-/// The database is often away, so any step may fail. Relays finish a call that had begun.
 pub async fn keep_redelivering(db: &Db) {
     loop {
         tokio::time::sleep(LOOK_BACK / 2).await;
-        let is_idle = db.try_sql(&format!("SELECT {UNFINISHED}")).await.is_ok_and(|rows| rows[0][0] == "0");
-        if is_idle && db.try_sql(&format!("INSERT INTO archived (uid, is_again) VALUES ({ROUND}, 0)")).await.is_ok() {
-            let recent = || Filter::all().since(SystemTime::now() - LOOK_BACK);
-            let _ = db.redeliver("archive", &recent().handler("archive")).await;
-            for subscriber in ["plain", "sums", "ledger"] {
-                let _ = db.redeliver(subscriber, &recent()).await;
-            }
+        one_round(db, SystemTime::now() - LOOK_BACK).await;
+    }
+}
+
+/// The database is often away, so any step may fail. Relays finish a call that had begun.
+pub async fn one_round(db: &Db, since: SystemTime) {
+    let is_idle = db.try_sql(&format!("SELECT {UNFINISHED}")).await.is_ok_and(|rows| rows[0][0] == "0");
+    if is_idle && db.try_sql(&format!("INSERT INTO archived (uid, is_again) VALUES ({ROUND}, 0)")).await.is_ok() {
+        let _ = db.redeliver("archive", &Filter::all().since(since).handler("archive")).await;
+        for subscriber in ["plain", "sums", "ledger"] {
+            let _ = db.redeliver(subscriber, &Filter::all().since(since)).await;
         }
     }
 }
