@@ -48,6 +48,12 @@ pub struct Relay {
     /// Publish at most this many messages a second, over all relays
     #[arg(long, env = "OUTBOX_RATE_LIMIT", value_parser = trimmed::<u32>, value_name = "COUNT")]
     rate_limit: Option<u32>,
+    /// Let the values of this header, such as tenants, take turns
+    #[arg(long, env = "OUTBOX_FAIR_BY", value_name = "HEADER")]
+    fair_by: Option<String>,
+    /// Where a new name starts: now, retained, or a duration ago
+    #[arg(long, env = "OUTBOX_START_FROM", default_value = "now", value_name = "START")]
+    start_from: outbox::runtime::Start,
     /// Publish messages up to this many bytes, where that is over 16 MiB; a larger one becomes a dead letter
     #[arg(long, env = "OUTBOX_MAX_PAYLOAD", value_parser = trimmed::<usize>, value_name = "BYTES")]
     max_payload: Option<usize>,
@@ -144,6 +150,8 @@ impl Relay {
             // Relays that were given one name share its work on purpose, perhaps through different addresses.
             let settings = if self.name.is_some() { settings } else { settings.destination(self.destination(&url)) };
             let settings = if self.topics.is_empty() { settings } else { settings.topics(&self.topics) };
+            let settings =
+                self.fair_by.iter().fold(settings.start_from(self.start_from), |settings, name| settings.fair_by(name));
             let settings = self
                 .rate_limit
                 .into_iter()

@@ -105,11 +105,15 @@ enum Written {
 }
 
 impl Written {
-    fn read<E: Error>(self) -> Result<Duration, E> {
-        let text = match self {
+    fn into_text(self) -> String {
+        match self {
             Self::Text(text) => text,
             Self::Number(number) => number.to_string(),
-        };
+        }
+    }
+
+    fn read<E: Error>(self) -> Result<Duration, E> {
+        let text = self.into_text();
         parse_duration(&text).map_err(|remedy| E::custom(format!("{text:?} is not a duration: {remedy}")))
     }
 }
@@ -122,17 +126,10 @@ fn optional_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Optio
     Option::<Written>::deserialize(deserializer)?.map(Written::read).transpose()
 }
 
-/// `now`, `retained`, or a duration.
 fn optional_start<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Start>, D::Error> {
-    let read = |written: Written| match &written {
-        Written::Text(text) if text.trim().eq_ignore_ascii_case("now") => Ok(Start::Now),
-        Written::Text(text) if text.trim().eq_ignore_ascii_case("retained") => Ok(Start::Retained),
-        _ => written
-            .read()
-            .map(Start::Ago)
-            .map_err(|error: D::Error| Error::custom(format!("{error}, or `now` or `retained`"))),
-    };
-    Option::<Written>::deserialize(deserializer)?.map(read).transpose()
+    let read =
+        |text: String| text.parse().map_err(|remedy| Error::custom(format!("{text:?} is not a start: {remedy}")));
+    Option::<Written>::deserialize(deserializer)?.map(Written::into_text).map(read).transpose()
 }
 
 impl Config {
@@ -173,11 +170,24 @@ mod tests {
     }
 
     #[test]
+    fn a_start_is_a_word_or_a_duration() {
+        let start = |text| {
+            read(&format!(r#"{{ "subscribers": {{ "a": {{ "start_from": "{text}" }} }} }}"#)).unwrap().subscribers["a"]
+                .start_from
+        };
+        assert_eq!(
+            ["now", " Retained", "2 min"].map(start),
+            [Start::Now, Start::Retained, Start::Ago(Duration::from_secs(120))].map(Some)
+        );
+    }
+
+    #[test]
     fn a_mistake_is_named() {
         for (json, cause) in [
             (r#"{ "lease": 30 }"#, "no unit"),
             (r#"{ "lease": "6M" }"#, "minutes or months"),
             (r#"{ "lease": true }"#, "expected a duration"),
+            (r#"{ "subscribers": { "a": { "start_from": "earliest" } } }"#, "`now` or `retained`"),
             (r#"{ "leas": "30s" }"#, "unknown field `leas`"),
             (r#"{ "subscribers": { "email": { "lease": "30s" } } }"#, "unknown field `lease`"),
         ] {

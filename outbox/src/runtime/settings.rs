@@ -40,6 +40,21 @@ pub enum Start {
     Ago(Duration),
 }
 
+/// Reads `now`, `retained`, or a duration. The error says what to write.
+impl std::str::FromStr for Start {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match &*text.trim().to_ascii_lowercase() {
+            "now" => Ok(Self::Now),
+            "retained" => Ok(Self::Retained),
+            _ => {
+                super::parse_duration(text).map(Self::Ago).map_err(|remedy| format!("{remedy}, or `now` or `retained`"))
+            }
+        }
+    }
+}
+
 impl Start {
     pub(super) fn how_far_back(self) -> Option<Duration> {
         match self {

@@ -4,6 +4,7 @@
 //! [join](super::batch) other turns.
 
 mod pausing;
+mod recording;
 mod sharing;
 
 use std::{
@@ -36,7 +37,7 @@ use super::{
 use crate::{
     DeadLettered, Event, Failure, FailureKind, Message,
     status::LaneState,
-    store::{Body, Draft, Group, Leasing, Position, Recorded, Settlement, StallReason, Stored, Wait, split_handlers},
+    store::{Body, Draft, Group, Leasing, Position, Settlement, StallReason, Stored, Wait, split_handlers},
 };
 
 /// A turn starts no message after this long, so that its work is recorded and other lanes get its place.
@@ -357,27 +358,6 @@ impl StartedTurn {
         }
     }
 
-    /// Takes a plain handler's events out of the turn's record if writing them may wait for another transaction. Other lanes
-    /// are recorded together with this one, and would wait too.
-    async fn enqueue_apart(
-        &mut self,
-        place: &Place<'_>,
-        stored: &Stored,
-        task: &Task,
-        events: &mut Vec<Draft>,
-    ) -> Result<Result<(), Failure>, End> {
-        if events.is_empty()
-            || !(events.iter().any(Draft::may_wait) || self.walk.progress().marking.contains(task.name()))
-        {
-            return Ok(Ok(()));
-        }
-        // A second run must look for the mark, whatever it returns.
-        self.walk.progress().marking.insert(task.name().into());
-        self.checkpoint(place).await?;
-        let mark = Part { lease: &self.lease, position: stored.position(), owed_as: task.name() }.mark();
-        place.until_stopped(place.tools.caller.enqueue_once(place.subscriber, mark, std::mem::take(events))).await
-    }
-
     fn failure_of(&mut self, place: &Place, stored: &Stored, task: &Task, error: &Failure) -> HandlerFailure {
         let mut kind = error.kind();
         if let FailureKind::RetryAfter(delay) = kind {
@@ -442,23 +422,5 @@ impl StartedTurn {
 
     fn is_worth_a_notice(&self, dead: &Message) -> bool {
         !returned::follows_from_a_death(dead) && self.assignment.has_handler_of(DeadLettered::NAME)
-    }
-
-    /// Comes before a handler whose events go in with its own commit. They must not overtake those of earlier handlers.
-    async fn record_returned_events(&mut self, place: &Place<'_>) -> Result<(), End> {
-        if self.walk.unwritten_events() > 0 { self.checkpoint(place).await } else { Ok(()) }
-    }
-
-    /// Records the work so far, and keeps the lease.
-    async fn checkpoint(&mut self, place: &Place<'_>) -> Result<(), End> {
-        match place.tools.submitter.checkpoint(self.walk.checkpoint()).await {
-            Ok(Recorded::Stale) => Err(End::YIELD),
-            Ok(_) => Ok(()),
-            // The checkpoint failed. Put the work back: the final settlement submits it again and handles the error.
-            Err(checkpoint) => {
-                self.walk.put_back(*checkpoint);
-                Err(End::YIELD)
-            }
-        }
     }
 }

@@ -66,7 +66,7 @@ impl Harness {
     pub async fn run_until_idle(&self) -> Result<Vec<Failed>, Error> {
         let mut failures = Vec::new();
         for _ in 0..MOST_ROUNDS {
-            while self.session.upkeep.backfill().await? != Backfilled::Nothing {}
+            while self.session.upkeep.backfill().await? == Backfilled::Page {}
             let request = RouteRequest { most_messages: BATCH, offers: Offers::new(), time_limit: LEASE };
             let routed = self.session.routing.route(request).await?;
             let mut was_busy = routed.is_none_or(|routed| routed.more || routed.count > 0);

@@ -77,6 +77,12 @@ impl Context {
     pub fn with_attempt(self, attempt: u32) -> Self {
         Self { attempt, ..self }
     }
+
+    /// This context in a [redelivery](Self::is_redelivery), for a test.
+    #[must_use]
+    pub fn redelivered(self) -> Self {
+        Self { is_redelivery: true, ..self }
+    }
 }
 
 /// Those of `E`'s name, or of a version that it upcasts.
