@@ -147,7 +147,7 @@ impl SubscriberConfig {
     /// Makes the values of this header, such as tenants, take turns, so that one value's backlog does not delay the others.
     /// `unavailable` and `retry_after` then pause only the value whose message said so, and a batch has only one value.
     ///
-    /// A key takes its turns under the value of the message that ended its last idle time. Messages without the header count as one more
+    /// A key takes its turns under the value of the message that began its backlog. Messages without the header count as one more
     /// value. Retries go by their due times, whatever their values. Default: all keys go by their due times.
     ///
     /// ```
