@@ -59,6 +59,9 @@ async fn store(db: &Db, options: &Options, ids: &[Identities], drafts: &[Draft])
     state::clock(&mut conn).await?;
     let all: Vec<_> = ids.iter().flat_map(|id| id.aliases.iter().chain([&id.own])).copied().collect();
     let mut new = inbox::remember(&mut conn.executor()?, all.into_iter(), options.inbox_retention).await?;
+    if new.is_empty() {
+        inbox::wait_for_standby_at_commit(&mut conn.executor()?).await?;
+    }
     let published = published(&mut conn, drafts).await?;
     let topology =
         if published.is_empty() { Topology::default() } else { roster::read(&mut conn).await?.roster.topology };

@@ -13,6 +13,7 @@ mod delivery;
 mod deploys;
 mod drivers;
 mod erasing;
+mod failovers;
 mod fairness;
 mod fast_paths;
 mod foreign_rows;

@@ -1,7 +1,7 @@
-//! Tables that an administrator has restored, emptied or restricted, and servers that have changed roles.
+//! Tables that an administrator has restored, emptied or restricted.
 
 use outbox::ErrorKind;
-use outbox_tests::{Proxy, Scratch};
+use outbox_tests::Scratch;
 
 use crate::prelude::*;
 
@@ -9,7 +9,6 @@ databases!(
     migrate_repairs_emptied_tables,
     a_restore_of_data_only_is_refused_until_it_is_repaired,
     a_missing_message_is_a_dead_letter,
-    a_mark_on_a_server_without_the_lease_is_not_believed,
 );
 databases!([postgres, pgbouncer]: a_sequence_that_would_reorder_is_refused_until_it_is_repaired);
 databases!([postgres]:
@@ -147,55 +146,4 @@ async fn evicting_a_relay_spares_its_namesake_in_another_database(db: Db) {
     assert_eq!(spy.tried("write"), [1]);
     relay.shutdown().await.unwrap();
     scratch.remove().await;
-}
-
-databases!([postgres]: connections_to_a_stale_read_only_server_lose_nothing);
-
-/// In a switchover, some connections reach the old primary. It is a copy that is behind, and takes no writes.
-async fn connections_to_a_stale_read_only_server_lose_nothing(db: Db) {
-    let stale = outbox_tests::Server::start("postgres").await;
-    let name = db.url.rsplit('/').next().unwrap();
-    let admin = Db::connect(&stale.url).await;
-    admin.sql(&format!("CREATE DATABASE {name}")).await;
-    only_routing(&db, &["first"]).await.shutdown().await.unwrap();
-    super::schema::copy(&db, url::Url::parse(&stale.url).unwrap().join(name).unwrap().as_str()).await;
-    admin.sql(&format!("ALTER DATABASE {name} SET default_transaction_read_only = on")).await;
-
-    let (proxy, spy) = (Proxy::to(&db.url).await, Spy::ok());
-    // A cut can lose the answer to a route, and its lanes then wait for their lease to run out.
-    let relay = Db::connect(&proxy.url).await.start(spy.config(&["first"]).lease(ms(5000))).await;
-    proxy.divert(&stale.url, 1);
-    proxy.cut();
-    until("it is not ready", async || relay.health().to_string().contains("read-only")).await;
-    proxy.divert(&stale.url, 2);
-    for round in 0..20 {
-        db.send((0..50).map(|key| Step::new(key, round)).collect::<Vec<_>>()).await;
-        until_routed(&db).await;
-        proxy.cut();
-    }
-    db.drained().await;
-    for key in 0..50 {
-        let done = std::collections::BTreeSet::from_iter(spy.done_for("first", &key.to_string()));
-        assert_eq!(Vec::from_iter(done), range(20));
-    }
-    assert_eq!(db.status().await.unwrap().dead(), 0);
-}
-
-/// So a former primary looks to a relay that has claimed the lane on the new one, where the handler's commit never arrived.
-async fn a_mark_on_a_server_without_the_lease_is_not_believed(db: Db) {
-    use outbox::store::{Begun, LaneId, LaneNumber, Mark, MarkKind, Position, StoredNumber, Token};
-    db.sql("INSERT INTO outbox_lanes (lane, subscriber, head, tail, pending, due_at, token) VALUES (1, 'main', 1, 1, 1, 1, 7)")
-        .await;
-    db.sql("INSERT INTO outbox_marks (position, handler) VALUES (1, 'main/write')").await;
-    let session = session(&db);
-    let begin = async |token| {
-        let lane = LaneId { subscriber: "main".into(), number: LaneNumber::decode(1) };
-        let (token, position) = (Token::Ordinary(token), Position::FIRST);
-        session
-            .transactions
-            .begin(&[Mark { lane, token, position, handler: "write".into(), kind: MarkKind::Applied }])
-            .await
-    };
-    assert!(matches!(begin(7).await, Ok(Begun::Marked(found)) if found.len() == 1));
-    assert!(begin(8).await.is_err_and(|error| error.kind() == ErrorKind::LeaseLost));
 }

@@ -19,7 +19,7 @@ use outbox::{
 
 use crate::{
     sql::{Batch, Executor, Guard, Marking, Planning, Query, Result, is_duplicate, row},
-    tables::{lanes, marks},
+    tables::{inbox, lanes, marks},
 };
 
 /// A transaction that has written all of its marks.
@@ -35,7 +35,7 @@ pub enum Marked {
 row! {
     struct Opened {
         marks: usize = "(SELECT count(*) FROM marked)",
-        lost_leases: usize = "(SELECT count(*) FROM @batch WHERE b.token <> coalesce(@holder, 0))",
+        lost_leases: usize = "(SELECT count(*) FROM @batch WHERE @is_lost)",
         transaction_id: Option<i64> = "(SELECT max(id) FROM marked)",
     }
 }
@@ -43,17 +43,18 @@ row! {
 row! {
     struct Check {
         has_mark: bool = "(SELECT count(*) FROM @marks WHERE position = $1 AND handler = $2)",
-        lost_leases: usize = "(SELECT count(*) FROM @batch WHERE b.token <> coalesce(@holder, 0) OR @is_read_only)",
+        lost_leases: usize = "(SELECT count(*) FROM @batch WHERE @is_lost OR @is_read_only)",
     }
 }
 
-/// Adds the leases as the query's batch, and defines `@holder`. The query has `bound` values so far.
+/// Adds the leases as the query's batch, and defines `@is_lost`. The query has `bound` values so far.
 fn with_leases(query: Query, marks: &[Mark], bound: usize) -> Query {
     let mut leases: Vec<_> = marks.iter().map(|mark| (mark.lane.number, mark.token)).collect();
     leases.sort_by_key(|(lane, _)| *lane);
     leases.dedup();
     let batch = Batch::default().int("lane", leases.iter().map(|(lane, _)| *lane));
-    (query.define("holder", lanes::lease_holder("b.lane", &format!("${}", bound + 1))))
+    let holder = lanes::lease_holder("b.lane", &format!("${}", bound + 1));
+    (query.define("is_lost", format!("b.token <> coalesce({holder}, 0)")))
         .bind(marks.first().map_or("", |mark| &mark.lane.subscriber))
         .batch(batch.int("token", leases.iter().map(|(_, token)| *token)))
         .planning(Planning::Kept)
@@ -100,13 +101,16 @@ pub async fn write_and_set_up(
 /// standby, which a former primary no longer has, even where the lease is from before the failover.
 pub async fn find(executor: &mut Executor<'_>, marks: &[Mark]) -> Result<BTreeSet<Position>> {
     let found = marks::lock(executor, marks).await?;
-    let query = Query::new("count lost leases", "SELECT count(*) FROM @batch WHERE b.token <> coalesce(@holder, 0)");
+    let query = Query::new("count lost leases", "SELECT count(*) FROM @batch WHERE @is_lost");
     if executor.fetch_values::<u64>(with_leases(query, marks, 0)).await? == [0] { Ok(found) } else { Err(lease_lost()) }
 }
 
 /// Writes the mark of `first_time`, and gives whether it is new.
 pub async fn write_own(executor: &mut Executor<'_>, mark: &Mark) -> Result<bool> {
     let is_new = executor.execute(marks::insert_own(mark)).await? > 0;
+    if !is_new {
+        inbox::wait_for_standby_at_commit(executor).await?;
+    }
     let query = Query::new("check a handler's lease", "SELECT CASE WHEN @holder = $3 THEN 'held' ELSE '' END");
     let query = query.define("holder", lanes::lease_holder("$1", "$2"));
     let held = executor

@@ -6,6 +6,7 @@ use std::{
 };
 
 use outbox::store::{Token, micros};
+use uuid::Uuid;
 
 use crate::sql::{Batch, Executor, Query, Result};
 
@@ -41,4 +42,14 @@ pub async fn forget(executor: &mut Executor<'_>, hashes: &HashSet<Hash>) -> Resu
         .execute(Query::delete("delete inbox ids", "@inbox", Batch::default().text("id", hashes.iter().map(hex))))
         .await
         .map(drop)
+}
+
+/// Makes the transaction's commit wait for a synchronous standby, as only one that has written does. Call it before acting on
+/// another transaction's row: a former primary may have a commit that its standby never got. It writes an id that has expired.
+pub async fn wait_for_standby_at_commit(executor: &mut Executor<'_>) -> Result<()> {
+    if executor.db.can().has_one_writer {
+        return Ok(());
+    }
+    let query = Query::new("write an expired inbox id", "INSERT INTO @inbox (id, expires_at, token) VALUES ($1, 0, 0)");
+    executor.execute(query.bind(Uuid::new_v4().simple().to_string())).await.map(drop)
 }

@@ -38,8 +38,8 @@ struct Submission {
 }
 
 enum Reply {
-    /// A checkpoint that cannot be recorded goes back to its turn.
-    Checkpoint(oneshot::Sender<Result<Recorded, Box<Settlement>>>),
+    /// A checkpoint that is not recorded goes back to its turn.
+    Checkpoint(oneshot::Sender<Result<(), Box<Settlement>>>),
     Finished {
         blame: Blame,
         on_recorded: Box<dyn FnOnce(Recorded) + Send>,
@@ -66,11 +66,11 @@ impl Submitter {
         let _ = self.0.send(Submission { settlement, reply, strikes: 0 });
     }
 
-    /// Waits until the checkpoint is recorded. Gives it back if it cannot be.
-    pub async fn checkpoint(&self, settlement: Settlement) -> Result<Recorded, Box<Settlement>> {
+    /// Waits until the checkpoint is recorded. Gives it back if it is not, unless the relay has ended.
+    pub async fn checkpoint(&self, settlement: Settlement) -> Result<(), Option<Box<Settlement>>> {
         let (sender, answer) = oneshot::channel();
         let _ = self.0.send(Submission { settlement, reply: Reply::Checkpoint(sender), strikes: 0 });
-        answer.await.unwrap_or(Ok(Recorded::Stale))
+        answer.await.map_err(|_| None)?.map_err(Some)
     }
 }
 
@@ -190,7 +190,10 @@ fn without_its_work(settlement: &Settlement, blame: Blame, wait: Duration, error
 impl Submission {
     fn answer(self, recorded: Recorded) {
         match self.reply {
-            Reply::Checkpoint(turn) => drop(turn.send(Ok(recorded))),
+            // After a failover, the server that does not know the lease may be the former primary. The turn's last write can
+            // still reach the new one, and must then have this work too.
+            Reply::Checkpoint(turn) if recorded == Recorded::Stale => drop(turn.send(Err(Box::new(self.settlement)))),
+            Reply::Checkpoint(turn) => drop(turn.send(Ok(()))),
             Reply::Finished { on_recorded, .. } => {
                 if recorded == Recorded::Stale {
                     let (subscriber, lane) = (&*self.settlement.id.subscriber, self.settlement.id.number);

@@ -4,7 +4,7 @@ use super::{Place, StartedTurn};
 use crate::{
     Failure,
     runtime::{assignment::Task, call::Part, walk::End},
-    store::{Draft, MarkKind, Recorded, Stored},
+    store::{Draft, MarkKind, Stored},
 };
 
 impl StartedTurn {
@@ -37,14 +37,11 @@ impl StartedTurn {
 
     /// Records the work so far, and keeps the lease.
     pub(super) async fn checkpoint(&mut self, place: &Place<'_>) -> Result<(), End> {
-        match place.tools.submitter.checkpoint(self.walk.checkpoint()).await {
-            Ok(Recorded::Stale) => Err(End::YIELD),
-            Ok(_) => Ok(()),
-            // The checkpoint failed. Put the work back: the final settlement submits it again and handles the error.
-            Err(checkpoint) => {
-                self.walk.put_back(*checkpoint);
-                Err(End::YIELD)
-            }
+        let Err(unrecorded) = place.tools.submitter.checkpoint(self.walk.checkpoint()).await else { return Ok(()) };
+        // The checkpoint failed. Put the work back: the final settlement submits it again and handles the error.
+        if let Some(checkpoint) = unrecorded {
+            self.walk.put_back(*checkpoint);
         }
+        Err(End::YIELD)
     }
 }

@@ -1,0 +1,111 @@
+//! After a failover, some connections still reach the former primary. Nothing that it says may lose a message.
+
+use outbox::ErrorKind;
+use outbox_tests::{Proxy, Server};
+
+use crate::prelude::*;
+
+databases!(a_mark_on_a_server_without_the_lease_is_not_believed);
+databases!([postgres]:
+    connections_to_a_stale_read_only_server_lose_nothing,
+    work_that_one_server_refuses_is_recorded_whole_by_the_other,
+);
+
+/// In a switchover, some connections reach the old primary. It is a copy that is behind, and takes no writes.
+async fn connections_to_a_stale_read_only_server_lose_nothing(db: Db) {
+    let stale = outbox_tests::Server::start("postgres").await;
+    let name = db.url.rsplit('/').next().unwrap();
+    let admin = Db::connect(&stale.url).await;
+    admin.sql(&format!("CREATE DATABASE {name}")).await;
+    only_routing(&db, &["first"]).await.shutdown().await.unwrap();
+    super::schema::copy(&db, url::Url::parse(&stale.url).unwrap().join(name).unwrap().as_str()).await;
+    admin.sql(&format!("ALTER DATABASE {name} SET default_transaction_read_only = on")).await;
+
+    let (proxy, spy) = (Proxy::to(&db.url).await, Spy::ok());
+    // A cut can lose the answer to a route, and its lanes then wait for their lease to run out.
+    let relay = Db::connect(&proxy.url).await.start(spy.config(&["first"]).lease(ms(5000))).await;
+    proxy.divert(&stale.url, 1);
+    proxy.cut();
+    until("it is not ready", async || relay.health().to_string().contains("read-only")).await;
+    proxy.divert(&stale.url, 2);
+    for round in 0..20 {
+        db.send((0..50).map(|key| Step::new(key, round)).collect::<Vec<_>>()).await;
+        until_routed(&db).await;
+        proxy.cut();
+    }
+    db.drained().await;
+    for key in 0..50 {
+        let done = std::collections::BTreeSet::from_iter(spy.done_for("first", &key.to_string()));
+        assert_eq!(Vec::from_iter(done), range(20));
+    }
+    assert_eq!(db.status().await.unwrap().dead(), 0);
+}
+
+/// So a former primary looks to a relay that has claimed the lane on the new one, where the handler's commit never arrived.
+async fn a_mark_on_a_server_without_the_lease_is_not_believed(db: Db) {
+    use outbox::store::{Begun, LaneId, LaneNumber, Mark, MarkKind, Position, StoredNumber, Token};
+    db.sql("INSERT INTO outbox_lanes (lane, subscriber, head, tail, pending, due_at, token) VALUES (1, 'main', 1, 1, 1, 1, 7)")
+        .await;
+    db.sql("INSERT INTO outbox_marks (position, handler) VALUES (1, 'main/write')").await;
+    let session = session(&db);
+    let begin = async |token| {
+        let lane = LaneId { subscriber: "main".into(), number: LaneNumber::decode(1) };
+        let (token, position) = (Token::Ordinary(token), Position::FIRST);
+        session
+            .transactions
+            .begin(&[Mark { lane, token, position, handler: "write".into(), kind: MarkKind::Applied }])
+            .await
+    };
+    assert!(matches!(begin(7).await, Ok(Begun::Marked(found)) if found.len() == 1));
+    assert!(begin(8).await.is_err_and(|error| error.kind() == ErrorKind::LeaseLost));
+}
+
+/// The former primary does not know the lease, so it refuses a checkpoint. The turn's last write then reaches the new one.
+async fn work_that_one_server_refuses_is_recorded_whole_by_the_other(db: Db) {
+    const SWAP_TOKEN: &str = "UPDATE outbox_lanes SET token = token # 1024";
+    let (gate, broker) = (Gate::default(), Spy::ok());
+    let spy = gate.holds(|call| call.handler == "translate");
+    db.sql(EFFECTS).await;
+    // What `translate` returns is recorded before the transactional handler runs.
+    let config = spy.config(&["translate", "postgres"]).publisher("broker", broker.clone()).lease(HOUR);
+    let _relay = db.start(config).await;
+    db.send(Step::new("a", 1)).await;
+    spy.started("translate", 1).await;
+
+    db.sql(SWAP_TOKEN).await;
+    // A settlement reads the clock after it has looked for its lanes, so it stops here with the lane not found.
+    let mut new_primary = db.begin().await;
+    new_primary.sql("LOCK TABLE outbox_state").await.unwrap();
+    gate.open();
+    let settling = "pg_locks l JOIN pg_stat_activity a USING (pid) WHERE a.datname = current_database()
+        AND l.relation = 'outbox_lanes'::regclass AND l.mode = 'RowShareLock' AND a.wait_event_type = 'Lock'";
+    until("the checkpoint has missed its lane", async || db.count(settling).await > 0).await;
+    new_primary.sql(SWAP_TOKEN).await.unwrap();
+    new_primary.commit().await.unwrap();
+
+    db.drained().await;
+    let published = Vec::from_iter(broker.calls("publish").iter().map(|call| call.message.name().to_owned()));
+    assert_eq!(published, ["test.shipped.v1", "test.billed.v1"]);
+}
+
+/// The first copy may be only on a primary that is being replaced. To acknowledge the second there would lose both.
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_duplicate_is_not_acknowledged_without_the_synchronous_standby() {
+    outbox_tests::run(Kind::Sqlite, async |_| {
+        let server = Server::start("postgres").await;
+        let db = Db::connect(&server.url).await;
+        db.migrate().await.unwrap();
+        let copy = || [Incoming::new("peer", "1", "test.shipped.v1", "{}")];
+        db.receive(copy()).await.unwrap();
+        db.sql("ALTER SYSTEM SET synchronous_standby_names = 'gone'").await;
+        server.run("stop").await;
+        server.run("start").await;
+        let db = Db::connect(&server.url).await;
+        let is_waiting = async || db.count("pg_stat_activity WHERE wait_event = 'SyncRep'").await > 0;
+        tokio::select! {
+            receipts = db.receive(copy()) => panic!("it answered {receipts:?}"),
+            () = until("its commit waits for the standby", is_waiting) => {}
+        }
+    });
+}
