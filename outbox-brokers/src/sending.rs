@@ -51,6 +51,12 @@ pub fn group_of(message: &Message) -> String {
     }
 }
 
+/// What a broker knows a copy of the message by, in 80 ASCII characters. It has the source, since two outboxes may choose one id.
+#[cfg(any(feature = "service-bus", feature = "sqs"))]
+pub fn deduplication_id(message: &Message, source: &str) -> String {
+    format!("{}-{}", message.id(), digest(source))
+}
+
 /// SHA-256, in URL-safe base64.
 #[cfg(any(feature = "service-bus", feature = "sqs"))]
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {

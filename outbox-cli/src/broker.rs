@@ -44,7 +44,7 @@ pub struct Broker {
     /// For RabbitMQ: the exchange
     #[arg(long, env = "OUTBOX_EXCHANGE", default_value = "amq.topic", value_parser = trimmed::<String>)]
     exchange: String,
-    /// For RabbitMQ: count a message that no queue takes as delivered
+    /// For RabbitMQ and SNS: count a message that no queue or subscription takes as delivered
     #[arg(long, env = "OUTBOX_ALLOW_UNROUTED", value_parser = BoolishValueParser::new())]
     allow_unrouted: bool,
     /// For Redis: trim each stream to about this many entries, read or not
@@ -139,8 +139,8 @@ impl Broker {
         }
         #[cfg(feature = "sqs")]
         macro_rules! to_aws {
-            ($service:ident) => {{
-                let publisher = outbox_brokers::aws::$service::new(&url)?;
+            ($publisher:expr) => {{
+                let publisher = $publisher;
                 publishing!(if self.batch_fifo { publisher.batch_fifo() } else { publisher })
             }};
         }
@@ -158,9 +158,12 @@ impl Broker {
             #[cfg(not(feature = "service-bus"))]
             Kind::ServiceBus => bail!("this build has no AMQP 1.0: install outbox-cli with its feature `service-bus`"),
             #[cfg(feature = "sqs")]
-            Kind::Aws if url.starts_with("sns:") => to_aws!(Sns),
+            Kind::Aws if url.starts_with("sns:") => {
+                let sns = outbox_brokers::aws::Sns::new(&url)?;
+                to_aws!(if self.allow_unrouted { sns.allow_unrouted() } else { sns })
+            }
             #[cfg(feature = "sqs")]
-            Kind::Aws => to_aws!(Sqs),
+            Kind::Aws => to_aws!(outbox_brokers::aws::Sqs::new(&url)?),
             #[cfg(not(feature = "sqs"))]
             Kind::Aws => bail!("this build has no SQS or SNS: install outbox-cli with its feature `sqs`"),
         })

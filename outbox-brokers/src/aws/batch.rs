@@ -4,7 +4,7 @@ use outbox::{Failure, FailureKind, Message};
 
 use crate::{
     cloudevent::{TRACE, structured},
-    sending::{Sending, digest, group_of, of_one_topic, within},
+    sending::{Sending, deduplication_id, group_of, of_one_topic, within},
 };
 
 const MOST_ENTRIES: usize = 10;
@@ -46,8 +46,7 @@ impl Entry {
             body: structured::encode(message, source),
             attributes: attributes.map(|(name, value)| (name, value.into())).collect(),
             group: is_fifo.then(|| group_of(message)),
-            // With the source, since two outboxes may choose one id.
-            deduplication_id: is_fifo.then(|| format!("{}-{}", message.id(), digest(source))),
+            deduplication_id: is_fifo.then(|| deduplication_id(message, source)),
         }
     }
 

@@ -21,6 +21,7 @@ mod consume;
 mod errors;
 mod sns;
 mod sqs;
+mod subscriptions;
 
 pub use aws_sdk_sns;
 pub use aws_sdk_sqs;

@@ -11,12 +11,11 @@ use super::{
     address::{Address, is_account},
     batch::{Answer, Entry, Plan, Service, TEXT, aws_publisher, check_name},
     errors,
+    subscriptions::Subscriptions,
 };
 use crate::sending::Sending;
 
-/// Publishes to SNS topics. It needs the right `sns:Publish`. See the [module](super).
-///
-/// SNS accepts a message that no subscription takes, and it then counts as delivered.
+/// Publishes to SNS topics. It needs the rights `sns:Publish` and `sns:ListSubscriptionsByTopic`. See the [module](super).
 #[derive(Clone)]
 pub struct Sns {
     service: Arc<Topics>,
@@ -34,19 +33,23 @@ impl Sns {
         address.name.as_deref().map_or(Ok(()), check_name::<Topics>).map_err(Error::Invalid)?;
         let prefix = arn_prefix(&address.region, address.account.as_deref().unwrap_or_default())?;
         let plan = Plan { name: address.name.clone(), ..Plan::default() };
-        Ok(Self {
-            service: Arc::new(Topics { address, client: OnceCell::new(), prefix }),
-            plan,
-            sending: Sending::default(),
-        })
+        Ok(Self { service: Arc::new(Topics::new(address, OnceCell::new(), prefix)), plan, sending: Sending::default() })
     }
 
     /// From your own client, for the topics of this account in the client's region.
     pub fn from_client(client: Client, account: &str) -> Result<Self, Error> {
         let region = client.config().region().ok_or_else(|| Error::Invalid("the SNS client has no region".into()))?;
         let prefix = arn_prefix(region.as_ref(), account.trim())?;
-        let service = Arc::new(Topics { address: Address::default(), client: client.into(), prefix });
+        let service = Arc::new(Topics::new(Address::default(), client.into(), prefix));
         Ok(Self { service, plan: Plan::default(), sending: Sending::default() })
+    }
+
+    /// Publishes to a topic that has no subscription too, where SNS gives the message to nobody. By default such a topic's
+    /// messages wait.
+    #[must_use]
+    pub fn allow_unrouted(mut self) -> Self {
+        Arc::make_mut(&mut self.service).subscriptions = None;
+        self
     }
 }
 
@@ -59,11 +62,20 @@ fn arn_prefix(region: &str, account: &str) -> Result<String, Error> {
     Ok(format!("arn:{partition}:sns:{region}:{account}:"))
 }
 
+#[derive(Clone)]
 struct Topics {
     address: Address,
     client: OnceCell<Client>,
     /// A topic's ARN is this and its name.
     prefix: String,
+    /// `None` where a topic need not have any.
+    subscriptions: Option<Arc<Subscriptions>>,
+}
+
+impl Topics {
+    fn new(address: Address, client: OnceCell<Client>, prefix: String) -> Self {
+        Self { address, client, prefix, subscriptions: Some(Arc::default()) }
+    }
 }
 
 impl Service for Topics {
@@ -73,7 +85,11 @@ impl Service for Topics {
 
     async fn send(&self, name: &str, entries: &[Entry]) -> Result<Answer, Failure> {
         let client = self.client.get_or_init(async || Client::new(&self.address.load().await)).await;
-        let mut request = client.publish_batch().topic_arn(format!("{}{name}", self.prefix));
+        let arn = format!("{}{name}", self.prefix);
+        if let Some(subscriptions) = &self.subscriptions {
+            subscriptions.require_one(client, &arn, name).await?;
+        }
+        let mut request = client.publish_batch().topic_arn(arn);
         for (index, Entry { body, attributes, group, deduplication_id }) in entries.iter().enumerate() {
             let mut entry = PublishBatchRequestEntry::builder().id(index.to_string()).message(body);
             for (name, value) in attributes {

@@ -10,7 +10,7 @@ use crate::{
     Record,
     cloudevent::{Binding, CONTENT_TYPE},
     record,
-    sending::group_of,
+    sending::{deduplication_id, group_of},
 };
 
 /// Service Bus's limits for one property, and for all together.
@@ -28,7 +28,7 @@ pub fn encode(message: &Message, source: &str) -> Result<messaging::Message<Data
         return Err(Failure::permanent("its content type is not ASCII, as AMQP requires"));
     }
     let properties = Properties {
-        message_id: Some(MessageId::String(message.id().to_string())),
+        message_id: Some(MessageId::String(deduplication_id(message, source))),
         subject: Some(message.name().into()),
         content_type: Some(Symbol::new(message.content_type())),
         group_id: Some(group_of(message)),

@@ -71,3 +71,20 @@ async fn a_request_stays_within_the_limits_that_moto_does_not_check() {
         assert!(value.len() <= 128 && value.bytes().all(|byte| byte.is_ascii_graphic()), "{value}");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs moto: run scripts/test --cloud"]
+async fn a_topic_without_a_subscription_gets_nothing_unless_that_is_allowed() {
+    let (moto, topic) = (Server::shared("moto"), Uuid::new_v4().to_string());
+    cloud::sns_client(&moto).create_topic().name(&topic).send().await.unwrap();
+    let sns = Sns::from_client(cloud::sns_client(&moto), "123456789012").unwrap();
+    let message = Message::new("test.any.v1", "{}").with_topic(&topic);
+    let refusal = sns.publish(&message).await.unwrap_err();
+    assert!(refusal.is_inconclusive());
+    assert_mentions(refusal, &[&topic, "no subscription", "allow_unrouted"]);
+    sns.clone().allow_unrouted().publish(&message).await.unwrap();
+    sns.publish(&message).await.unwrap_err();
+
+    Site::at("sns", &moto, &topic).await;
+    sns.publish(&message).await.unwrap();
+}

@@ -100,7 +100,8 @@ async fn each_key_is_a_session_and_all_sessions_are_read(db: Db) {
     let mut messages = Vec::from_iter((0..200).map(|n| message(n).with_key((n % 50).to_string())));
     messages.extend([message(200).with_key("k".repeat(300)), message(201)]);
     publish_all(&bus, &messages).await;
-    assert!(queue.lock().ids.iter().cloned().eq(messages.iter().map(|one| MessageId::String(one.id().to_string()))));
+    let is_its_id = |(sent, message): (&MessageId, &Message)| matches!(sent, MessageId::String(id) if id.starts_with(&message.id().to_string()) && id.len() <= 128);
+    assert_eq!(queue.lock().ids.iter().zip(&messages).filter(|&pair| is_its_id(pair)).count(), 202);
     assert!(queue.lock().messages["7"].len() == 4 && queue.lock().messages.keys().all(|name| name.len() <= 128));
 
     break_inbox(&db).await;
@@ -115,4 +116,11 @@ async fn each_key_is_a_session_and_all_sessions_are_read(db: Db) {
     assert!(stored.iter().map(|one| (one.id(), one.key())).eq(messages.iter().map(|one| (one.id(), one.key()))));
     until("the queue is empty", async || queue.lock().messages.values().all(VecDeque::is_empty)).await;
     assert!(Logs::named("outbox.consumer_failed").iter().all(|line| line.contains("the disk is full")));
+
+    // Duplicate detection compares only these ids. It must drop a copy, and not another service's message with the same id.
+    for source in ["orders", "orders", "billing"] {
+        publish_all(&ServiceBus::new(&address).unwrap().source(source), &messages[..1]).await;
+    }
+    let ids = queue.lock().ids.split_off(202);
+    assert!(ids[0] == ids[1] && ids[1] != ids[2], "{ids:?}");
 }
