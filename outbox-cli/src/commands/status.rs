@@ -1,6 +1,7 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
+use outbox::status::SubscriberState;
 use outbox_sqlx::admin::Admin;
 
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Status {
-    /// Exit with 3 on a dead letter, a waiting message, an absent handler, lag over --max-lag, or a relay's problem
+    /// Exit with 3 on a dead letter, a waiting message, work with no relay, an absent handler, lag over --max-lag, or a relay's problem
     #[arg(long)]
     check: bool,
     /// How old the oldest pending message may be
@@ -41,6 +42,12 @@ impl Status {
         let waiting = (status.waiting > 0).then(|| {
             format!("{} for a handler or a publisher: see `outbox waiting`", counted(status.waiting, "waiting message"))
         });
+        let unrouted = (status.relays == 0 && status.unrouted > 0)
+            .then(|| format!("no relay is running, with {} unrouted", status.unrouted));
+        let stopped =
+            status.subscribers.iter().filter(|one| one.state() == SubscriberState::Stopped && one.pending > 0);
+        let stopped =
+            stopped.map(|one| line(&format!("no relay runs {}, which has {} pending", one.name, one.pending)));
         let absent = status.subscribers.iter().flat_map(|one| {
             one.absent
                 .iter()
@@ -50,6 +57,8 @@ impl Status {
             .into_iter()
             .chain(late)
             .chain(waiting)
+            .chain(unrouted)
+            .chain(stopped)
             .chain(absent)
             .chain(status.problems.iter().map(|problem| line(problem)))
             .filter(|_| self.check)

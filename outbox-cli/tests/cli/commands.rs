@@ -45,11 +45,14 @@ async fn an_operator_sees_and_fixes_what_is_stuck(db: Db) {
     assert_eq!(json(url, "lanes retry --all --yes").await["retried"], 2);
     assert_eq!(json(url, "waiting").await[0]["event"], "test.other.v1");
     assert_eq!(json(url, "waiting discard --event test.other.v1 -y").await["discarded"], 1);
-    assert_eq!([run(url, "status --check").await.code, run(url, "status --check --max-lag 1ms").await.code], [0, 3]);
+    assert_mentions(&run(url, "status --check").await.err, &["check failed: no relay runs main"]);
     assert_eq!(json(url, "subscribers pause main").await["paused"], "main");
+    assert_eq!([run(url, "status --check").await.code, run(url, "status --check --max-lag 1ms").await.code], [0, 3]);
     assert_mentions(&run(url, "subscribers").await.out, &["paused", "first"]);
     assert_mentions(&answering(url, "prune --older-than 0s", "y").await.err, &["Remove 2 delivered messages"]);
     assert_eq!(json(url, "subscribers retire main --yes").await["dropped"], 4);
+    db.send(Step::new("a", 9)).await;
+    assert_mentions(&run(url, "status --check").await.err, &["check failed: no relay is running, with 1 unrouted"]);
 }
 
 async fn a_command_touches_exactly_what_it_names(db: Db) {
