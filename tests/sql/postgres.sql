@@ -582,6 +582,20 @@ WITH moved AS (DELETE
     (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)), '') END
     FROM moved t;
 
+-- note how far history is pruned
+WITH write0 AS (DELETE
+    FROM "outbox_messages"
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($1::bigint[], $2::bigint[]) AS b(position, lane), LATERAL (SELECT ctid
+    FROM "outbox_messages" t
+    WHERE t.position = b.position AND t.lane = b.lane OFFSET 0) t))) , write1 AS (DELETE
+    FROM "outbox_marks"
+    WHERE ctid = ANY(ARRAY(SELECT t.ctid
+    FROM unnest($3::bigint[]) AS b(position), LATERAL (SELECT ctid
+    FROM "outbox_marks" t
+    WHERE t.position = b.position OFFSET 0) t))) UPDATE "outbox_state" SET rescan = $4
+    WHERE id = 2 AND coalesce(rescan, 0) < $4;
+
 -- notify other relays
 SELECT pg_notify('outbox', 'lanes');
 
@@ -643,6 +657,11 @@ SELECT t.lane AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdataba
     FROM "outbox_messages" t
     WHERE t.position <> 0 AND t.position >= $1 AND t.position < $2
     ORDER BY t.position LIMIT $3;
+
+-- read how far history is pruned
+SELECT rescan
+    FROM "outbox_state"
+    WHERE id = 2;
 
 -- read lanes' messages
 SELECT t.lane AS c0, t.id AS c1, convert_to(t.event_type, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
@@ -843,7 +862,7 @@ SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.deliver_at IS NULL THEN 0 WHEN t.
 
 -- read old messages
 SELECT t.position AS c0, t.lane AS c1, (octet_length(t.payload)::bigint + coalesce(octet_length(t.headers), 0)) AS c2,
-    CASE WHEN t.routed_at > $1 THEN NULL WHEN t.position NOT BETWEEN (SELECT coalesce(min(head), 0)
+    t.routed_at AS c3, CASE WHEN t.routed_at > $1 THEN NULL WHEN t.position NOT BETWEEN (SELECT coalesce(min(head), 0)
     FROM "outbox_lanes"
     WHERE lane = -9223372036854775807) AND (SELECT coalesce(max(tail), 0)
     FROM "outbox_lanes"
@@ -852,7 +871,7 @@ SELECT t.position AS c0, t.lane AS c1, (octet_length(t.payload)::bigint + coales
     WHERE l.lane = t.lane AND t.position <= l.tail AND (t.position >= l.head OR strpos(l.progress, '"set_aside') > 0)
     LIMIT 1) IS NULL AND (SELECT 1
     FROM "outbox_dead_letters" d
-    WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL THEN 1 ELSE 0 END AS c3
+    WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL THEN 1 ELSE 0 END AS c4
     FROM "outbox_messages" t
     WHERE t.position <> 0 AND t.position > $2
     ORDER BY t.position LIMIT $3;

@@ -462,6 +462,10 @@ INSERT INTO "outbox_marks" (position, handler, reason) SELECT b.position, b.hand
     FROM json_each(?)) b
     WHERE true ON CONFLICT (position, handler) DO UPDATE SET reason = excluded.reason;
 
+-- note how far history is pruned
+UPDATE "outbox_state" SET rescan = ?
+    WHERE id = 2 AND coalesce(rescan, 0) < ?;
+
 -- poll
 SELECT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c0, s.roster AS c1,
     s.next_position AS c2, CASE WHEN 1 = 0 THEN 1 ELSE 0 END AS c3, CASE WHEN s.rescan IS NULL THEN 0 ELSE 1 END AS c4,
@@ -511,6 +515,11 @@ SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.top
     FROM "outbox_messages" t
     WHERE t.position <> 0 AND t.position >= ? AND t.position < ?
     ORDER BY t.position LIMIT ?;
+
+-- read how far history is pruned
+SELECT rescan
+    FROM "outbox_state"
+    WHERE id = 2;
 
 -- read lanes' messages
 SELECT t.lane AS c0, t.id AS c1, t.event_type AS c2, t.aggregate_id AS c3, t.topic AS c4, t.source AS c5,
@@ -669,8 +678,8 @@ SELECT t.seq AS c0, t.flags AS c1, CASE WHEN t.due_day IS NULL THEN 0 WHEN t.due
     ORDER BY due_day, seq LIMIT ?;
 
 -- read old messages
-SELECT t.position AS c0, t.lane AS c1, t.size AS c2, CASE WHEN t.routed_at > ? THEN NULL WHEN t.position NOT BETWEEN
-    (SELECT coalesce(min(head), 0)
+SELECT t.position AS c0, t.lane AS c1, t.size AS c2, t.routed_at AS c3, CASE WHEN t.routed_at > ? THEN NULL WHEN
+    t.position NOT BETWEEN (SELECT coalesce(min(head), 0)
     FROM "outbox_lanes"
     WHERE lane = -9223372036854775807) AND (SELECT coalesce(max(tail), 0)
     FROM "outbox_lanes"
@@ -679,7 +688,7 @@ SELECT t.position AS c0, t.lane AS c1, t.size AS c2, CASE WHEN t.routed_at > ? T
     WHERE l.lane = t.lane AND t.position <= l.tail AND (t.position >= l.head OR instr(l.progress, '"set_aside') > 0)
     LIMIT 1) IS NULL AND (SELECT 1
     FROM "outbox_dead_letters" d
-    WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL THEN 1 ELSE 0 END AS c3
+    WHERE d.lane = t.lane AND d.position = t.position LIMIT 1) IS NULL THEN 1 ELSE 0 END AS c4
     FROM "outbox_messages" t
     WHERE t.position <> 0 AND t.position > ?
     ORDER BY t.position LIMIT ?;

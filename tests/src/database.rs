@@ -253,7 +253,7 @@ impl Db {
     pub async fn drained(&self) {
         // A lane that is parked with nothing pending only remembers a dead letter, or what is set aside.
         let work = format!(
-            "SELECT (SELECT count(*) FROM outbox WHERE deliver_at IS NULL) + (SELECT count(rescan) FROM outbox_state)
+            "SELECT (SELECT count(*) FROM outbox WHERE deliver_at IS NULL) + (SELECT count(rescan) FROM outbox_state WHERE id = 1)
                   + (SELECT count(*) FROM outbox_lanes WHERE pending > 0 OR due_at < {})",
             Due::Parked(Default::default()).encode()
         );

@@ -12,6 +12,7 @@ databases!(
     a_filter_selects_what_is_redelivered,
     a_transactional_handler_applies_again_only_by_name,
     what_was_given_up_on_is_left_out,
+    a_redelivery_says_when_it_reaches_into_pruned_history,
     a_new_subscriber_starts_from_history_beside_live_traffic,
 );
 databases!([sqlite, postgres, mysql]: relays_finish_a_redelivery_that_was_cut_short, a_running_turn_does_not_lose_a_redelivery);
@@ -339,5 +340,23 @@ async fn a_request_that_cannot_be_meant_is_refused(db: Db) {
         ("main", Filter::all().error("timed out"), ["cannot be selected", "by error"]),
     ] {
         assert_mentions(db.redeliver(subscriber, &filter).await.unwrap_err(), &parts);
+    }
+}
+
+async fn a_redelivery_says_when_it_reaches_into_pruned_history(db: Db) {
+    let relay = harness(&db, Spy::ok().config(&["first"])).await;
+    let counted = async |filter| db.count_redeliverable("main", &filter).await.unwrap();
+    db.send(Step::new("a", 0)).await;
+    relay.expect_delivered().await;
+    assert_eq!(counted(Filter::all()).await.pruned_until, None);
+
+    assert_eq!(db.prune(Duration::ZERO, |_| {}).await.unwrap().messages, 1);
+    let kept = db.send(Step::new("a", 1)).await[0];
+    relay.expect_delivered().await;
+    let until = counted(Filter::all()).await.pruned_until.unwrap();
+    assert_eq!(counted(Filter::all().since(until - HOUR)).await.pruned_until, Some(until));
+    for whole in [Filter::all().since(until + Duration::from_micros(1)), Filter::all().id(kept)] {
+        let whole = counted(whole).await;
+        assert_eq!((whole.messages, whole.pruned_until), (1, None));
     }
 }

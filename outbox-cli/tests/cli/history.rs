@@ -44,4 +44,13 @@ async fn an_operator_redelivers_cancels_and_erases(db: Db) {
         .await;
     assert_eq!((run(url, "erase --header tenant=acme").await.code, db.count("outbox_messages").await), (0, 2));
     assert_eq!(db.count("outbox_timers").await, 0);
+
+    assert!(json(url, "redeliver --handler main/write --all --dry-run").await["pruned_until"].is_null());
+    db.prune(ms(0), |_| {}).await.unwrap();
+    db.send(Step::new("c", 4)).await;
+    db.drained().await;
+    let rebuild = "redeliver --handler main/write --all";
+    assert_mentions(&run(url, rebuild).await.err, &["Deliver 1 message again", "has been pruned"]);
+    assert_mentions(&run(url, &format!("{rebuild} --dry-run")).await.out, &["would deliver 1", "has been pruned"]);
+    assert_eq!((db.count("outbox_lanes").await, db.count("effects").await), (0, 3));
 }

@@ -10,7 +10,7 @@ use crate::{
     buttons::{Action, Words},
     selection::conditions,
     visit::Visit,
-    widgets::{counted, exact, number, origin, text},
+    widgets::{ago, counted, exact, number, origin, text},
 };
 
 /// How many causes or names a question lists.
@@ -113,6 +113,9 @@ async fn redelivery(admin: &Admin, filter: &Filter) -> Result<Effect, Error> {
     let explanation = html! {
         @if redelivery.applied_again > 0 {
             p.warn { "The handler has applied " (number(redelivery.applied_again)) " of them in its transactions, and will apply those a second time." }
+        }
+        @if let Some(until) = redelivery.pruned_until {
+            p.warn { "History up to " (ago(until)) " has been pruned, so messages from then and before are missing." }
         }
         @for (handler, &count) in &redelivery.already_applied {
             p { "Left out for " (handler) ": " (counted(count, "message")) " that it has applied. Name that handler in the filter to apply them again." }

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use outbox::{
@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::{
     filter::{Condition, Filter},
-    handle::Admin,
+    handle::{Admin, optional_rfc3339},
     subscribers::known,
 };
 use crate::{
@@ -43,6 +43,9 @@ pub struct Redelivery {
     pub already_applied: BTreeMap<String, u64>,
     /// Messages that a handler does not get because they are its dead letters, or were discarded.
     pub given_up: u64,
+    /// Set if the filter reaches back into history that has been pruned: messages from this time and before may be missing.
+    #[serde(serialize_with = "optional_rfc3339")]
+    pub pruned_until: Option<SystemTime>,
 }
 
 impl Admin {
@@ -54,7 +57,8 @@ impl Admin {
     ///
     /// A transactional handler is left out where it has applied the message. To rebuild what one has written, pause the
     /// subscriber, empty your tables, name the handler in [`Filter::handler`], and resume. It then applies each message
-    /// once more.
+    /// once more. Look at [`count_redeliverable`](Self::count_redeliverable) before you empty anything: its
+    /// [`pruned_until`](Redelivery::pruned_until) says whether the history is whole.
     ///
     /// It returns once the work is in the subscriber's lanes, and [`catching_up`](super::SubscriberStatus::catching_up) shows
     /// what is left. If the call is dropped after it has counted, relays finish it. A matching message that is delivered while
@@ -142,7 +146,18 @@ impl Admin {
             )));
         }
         request.from = first.unwrap_or(request.from);
+        // A message that was asked for by its id is whole once it is found.
+        if first.is_none() || (filter.id.is_none() && filter.place.is_none()) {
+            redelivery.pruned_until = self.pruned_within(filter).await?;
+        }
         Ok((redelivery, request))
+    }
+
+    async fn pruned_within(&self, filter: &Filter) -> Result<Option<SystemTime>> {
+        let mut conn = self.db.read().await?;
+        let pruned_until = state::pruned_until(&mut conn).await?.map(SystemTime::from);
+        conn.commit().await?;
+        Ok(pruned_until.filter(|&pruned_until| filter.since.is_none_or(|since| since <= pruned_until)))
     }
 
     /// Turns the filter into a range of positions.

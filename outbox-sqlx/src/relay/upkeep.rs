@@ -14,7 +14,7 @@ use crate::{
     sql::{Batch, Conn, Db, Query, Result, row},
     tables::{
         lanes, roster,
-        state::{HistoryLock, IfLocked},
+        state::{self, HistoryLock, IfLocked},
         status, timers,
     },
 };
@@ -53,6 +53,7 @@ row! {
         position: Position = "t.position",
         lane: LaneNumber = "t.lane",
         size: usize = "@routed_size",
+        routed_at: DbTime = "t.routed_at",
         /// Null for a message that is too recent.
         is_unneeded: Option<bool> = "CASE WHEN t.routed_at > $1 THEN NULL WHEN @unneeded THEN 1 ELSE 0 END",
     }
@@ -123,5 +124,7 @@ async fn prune_messages(conn: &mut Conn, cutoff: DbTime, kept_from: Position, pa
         let sql = "@delete_range(@messages, position <> 0 AND position > $1 AND position <= $2)";
         Query::new("delete a range of old messages", sql).bind(after).bind(pass.position)
     };
-    conn.execute_all(vec![delete, Query::delete("delete marks", "@marks", positions)]).await
+    let mut writes = vec![delete, Query::delete("delete marks", "@marks", positions)];
+    writes.extend(old.last().map(|newest| state::note_pruned(newest.routed_at)));
+    conn.execute_all(writes).await
 }

@@ -88,6 +88,18 @@ impl HistoryLock {
     }
 }
 
+/// Notes that a message which was routed at this time has been pruned. The history lock's row keeps that time in `rescan`.
+pub fn note_pruned(routed_at: DbTime) -> Query {
+    let sql = "UPDATE @state SET rescan = $1 WHERE id = 2 AND coalesce(rescan, 0) < $1";
+    Query::new("note how far history is pruned", sql).bind(routed_at)
+}
+
+/// When the newest message that has been pruned was routed.
+pub async fn pruned_until(conn: &mut Conn) -> Result<Option<DbTime>> {
+    let query = Query::new("read how far history is pruned", "SELECT rescan FROM @state WHERE id = 2");
+    Ok(conn.fetch_value::<Option<DbTime>>(query).await?.flatten())
+}
+
 /// A row of `outbox` whose `deliver_at` has passed, or null.
 pub const FIRST_SCHEDULED: &str =
     "(SELECT seq FROM @outbox @index(due) WHERE @due <= @due_now AND seq > 0 ORDER BY @due, seq LIMIT 1)";
