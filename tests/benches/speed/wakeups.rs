@@ -101,7 +101,7 @@ async fn latency(way: Way, outboxes: usize, quiet: Duration, rounds: usize) -> S
         let config = Config::default().state(spy.clone()).modules(["outbox_tests::handlers::first"]);
         sites.push(way.site(&server, config, arrived.clone()).await);
     }
-    let mut waits = Vec::new();
+    let (mut waits, mut inserts) = (Vec::new(), Vec::new());
     // The first round opens the connections, and is not counted.
     for round in 0..=rounds {
         sleep(if round == 0 { Duration::ZERO } else { quiet }).await;
@@ -109,13 +109,22 @@ async fn latency(way: Way, outboxes: usize, quiet: Duration, rounds: usize) -> S
             sleep(ms(fastrand::u64(20..80))).await;
             let began = Instant::now();
             site.insert("test.step.v1", round).await.unwrap();
+            let inserted = began.elapsed();
             let wait = arrivals.recv().await.unwrap() - began;
-            waits.extend((round > 0).then_some(wait.as_secs_f64() * 1000.0));
+            if round > 0 {
+                waits.push(wait);
+                inserts.push(inserted);
+            }
         }
     }
-    waits.sort_by(f64::total_cmp);
-    let at = |share: f64| waits[(waits.len() as f64 * share).ceil() as usize - 1];
-    format!("median {:.1} ms, p99 {:.1} ms, of {}", at(0.5), at(0.99), waits.len())
+    // The insert's own time shows how much of a wait is the machine's.
+    format!("{} of {}; the insert alone, {}", percentiles(waits.clone()), waits.len(), percentiles(inserts))
+}
+
+fn percentiles(mut times: Vec<Duration>) -> String {
+    times.sort();
+    let at = |share: f64| times[(times.len() as f64 * share).ceil() as usize - 1].as_secs_f64() * 1000.0;
+    format!("median {:.1} ms, p99 {:.1} ms", at(0.5), at(0.99))
 }
 
 /// What an idle relay asks of the server, and what is left for writers that commit one event at a time as fast as they can.
