@@ -393,11 +393,10 @@ SELECT t.seq AS c0, coalesce(CASE WHEN t.deliver_at >= '1971-01-01' THEN CAST(un
     ORDER BY t.deliver_at, t.seq LIMIT 9 OFFSET 0;
 
 -- list stalled lanes
-SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending AS c4, t.due_at AS c5, t.token AS c6,
-    t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
-    FROM `outbox_lanes` t
-    WHERE t.state > 0
-    ORDER BY t.head, t.subscriber, t.lane LIMIT 9;
+SELECT l.lane AS c0, l.subscriber AS c1
+    FROM `outbox_lanes` l
+    WHERE l.state > 0
+    ORDER BY l.head, l.subscriber, l.lane LIMIT 9;
 
 -- lock delayed messages
 SELECT t.seq

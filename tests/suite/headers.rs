@@ -1,10 +1,14 @@
-//! Selecting by header and by time, wherever a filter is taken.
+//! Selecting by header, time and error, wherever a filter is taken.
 
 use std::time::SystemTime;
 
 use crate::prelude::*;
 
-databases!(a_header_matches_however_its_json_is_spelled, a_time_selects_what_came_since);
+databases!(
+    a_header_matches_however_its_json_is_spelled,
+    a_time_selects_what_came_since,
+    a_filter_selects_lanes_by_the_message_at_fault
+);
 
 async fn a_header_matches_however_its_json_is_spelled(db: Db) {
     let matching =
@@ -58,4 +62,39 @@ async fn a_time_selects_what_came_since(db: Db) {
     only(db.waiting_messages(filter, 9).await.unwrap().iter().map(|one| one.message.key().map(Into::into)).collect());
     only(db.delayed(filter, 9).await.unwrap().iter().map(|one| one.report.message.key().map(Into::into)).collect());
     assert_mentions(db.discard(&Filter::all().timer("t")).await.unwrap_err(), &["by timer"]);
+}
+
+async fn a_filter_selects_lanes_by_the_message_at_fault(db: Db) {
+    const ERROR: &str = "No \"Box\" at C:\\Émile\n";
+    let spy = Spy::failing(|call| match (&*call.key, call.n) {
+        ("held", 1) => Some(Failure::permanent(format!("{ERROR}ever"))),
+        ("retrying", 1) => Some(format!("{ERROR}yet").into()),
+        _ => None,
+    });
+    let relay = harness(&db, spy.config(&["first", "other"])).await;
+    let mut at_fault = Vec::new();
+    for key in ["held", "retrying"] {
+        db.send(of_tenant("before", Other::new(key, 0))).await;
+        at_fault.extend(db.send(of_tenant(key, Step::new(key, 1))).await);
+        db.send(of_tenant("after", Other::new(key, 2))).await;
+    }
+    relay.run_until_idle().await.unwrap();
+    let (all, both) = (Filter::all, &["held", "retrying"][..]);
+    for (filter, expected) in [
+        (all().error("no \"BOX\" at c:\\"), both),
+        (all().error("émile"), both),
+        (all().error("YET"), &["retrying"]),
+        (all().error("position"), &[]),
+        (all().handler("first"), both),
+        (all().handler("other"), &[]),
+        (all().event("test.step.v1"), both),
+        (all().event("test.other.v1"), &[]),
+        (all().id(at_fault[0]), &["held"]),
+        (all().header("tenant", "retrying").subscriber("main"), &["retrying"]),
+        (all().header("tenant", "after"), &[]),
+    ] {
+        let keys = Vec::from_iter(db.lanes(&filter, 9).await.unwrap().into_iter().filter_map(|lane| lane.key));
+        assert_eq!(keys, expected, "{filter:?}");
+        assert_eq!(db.count_lanes(&filter).await.unwrap(), expected.len() as u64);
+    }
 }

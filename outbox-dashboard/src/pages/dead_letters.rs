@@ -12,12 +12,24 @@ use crate::{
     widgets::{ago, badge, key_link, message_link, name, number, only, origin, table, text},
 };
 
+const MANY_CAUSES: usize = 1000;
+
 pub async fn dead_letters(visit: Visit, State(App { admin, .. }): State<App>) -> Response {
     let content = async {
         let filter = visit.filter()?;
-        let causes = Paging::groups(&visit, admin.count_dead_letter_groups(&filter).await?);
-        let paging = Paging::rows(&visit, admin.count_dead_letters(&filter).await?);
-        let groups = admin.dead_letter_groups(&filter, causes.limit()).await?;
+        let mut groups = admin.dead_letter_groups(&filter, MANY_CAUSES).await?;
+        let (causes, paging);
+        // Each call goes through every matching dead letter, so the counts are taken from the causes if those are all.
+        if groups.len() < MANY_CAUSES {
+            causes = Paging::groups(&visit, groups.len() as u64);
+            paging = Paging::rows(&visit, groups.iter().map(|group| group.count).sum());
+        } else {
+            causes = Paging::groups(&visit, admin.count_dead_letter_groups(&filter).await?);
+            paging = Paging::rows(&visit, admin.count_dead_letters(&filter).await?);
+        }
+        if causes.limit() > MANY_CAUSES {
+            groups = admin.dead_letter_groups(&filter, causes.limit()).await?;
+        }
         let letters = admin.dead_letters(&filter, paging.limit()).await?;
         let for_all = html! { @if !groups.is_empty() { span.muted { "All of these:" } (remedies(&filter, &visit)) } };
         let group_rows = causes.of(&groups).iter().map(|one| group(one, &filter, &visit));

@@ -156,7 +156,8 @@ impl Admin {
             .int("position", page.iter().map(|one| one.stored.location));
         let sql = "SELECT @columns FROM @lookup(@messages, t.lane = b.lane AND t.position = b.position)";
         let query = Query::new("find what can be erased", sql).define("unneeded", upkeep::unneeded());
-        let mut found: Vec<Found> = conn.fetch(query.define("has_no_error", lanes::HAS_NO_ERROR).batch(places)).await?;
+        let mut found: Vec<Found> =
+            conn.fetch(query.define("has_no_error", lanes::has_no_error()).batch(places)).await?;
         erased.still_owed += found.extract_if(.., |one| !one.is_unneeded || one.position >= kept_from).count() as u64;
         erased.messages += found.len() as u64;
         if mode == Mode::Erase {

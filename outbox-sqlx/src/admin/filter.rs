@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     sql::{Planning, Query, Result, Value},
-    tables::{messages::Bodies, state, unrouted},
+    tables::{json::to_json, lanes, messages::Bodies, state, unrouted},
 };
 
 /// Selects messages, dead letters or lanes. Every condition that is set must hold, and a call refuses one that it cannot apply.
@@ -179,6 +179,25 @@ impl Filter {
         );
         self.add_place(&mut conditions, "d.position");
         Ok(conditions)
+    }
+
+    /// The conditions on a stalled lane `l`. Only those on its subscriber and its key are exact. The others leave out most of
+    /// the lanes that do not match, so that those need not be read.
+    pub(super) fn on_lanes(&self) -> Conditions {
+        let mut conditions = Self { key: None, ..self.clone() }.on_columns();
+        if !conditions.sql.is_empty() {
+            let matches = lanes::of_stalled_message(&format!("CASE WHEN 1 = 1{} THEN 1 ELSE 0 END", conditions.sql));
+            conditions.sql = format!(" AND coalesce({matches}, 1) = 1");
+        }
+        conditions.add("l.subscriber = ?", self.subscriber.as_deref().map(str::trim));
+        conditions.add("l.lane = ?", self.key.as_deref().map(LaneNumber::of_key));
+        let handler = self.handler.as_deref().map(str::trim);
+        // The databases differ in how they change the case of other letters.
+        for text in [self.error.as_deref(), self.exact_error.as_deref(), handler].into_iter().flatten() {
+            let quoted = to_json(&text);
+            conditions.add(lanes::STALL_CONTAINS, text.is_ascii().then(|| &quoted[1..quoted.len() - 1]));
+        }
+        conditions
     }
 
     /// Fails if one of these conditions is set. Leaving it out would select more than was meant.

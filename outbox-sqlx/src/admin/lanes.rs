@@ -2,13 +2,13 @@ use std::time::Duration;
 
 use outbox::{
     status::LaneState,
-    store::{DbTime, Lane, LaneId, LaneNumber, Stored},
+    store::{DbTime, Lane, LaneId, Stored},
 };
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::{
-    filter::{self, Condition, Conditions, Filter},
+    filter::{self, Condition, Filter},
     handle::{Admin, PAGE, handlers},
     place::Place,
 };
@@ -56,15 +56,15 @@ pub struct LaneReport {
 impl Admin {
     /// The lanes that are not moving and match, those with the oldest message first.
     pub async fn lanes(&self, filter: &Filter, limit: usize) -> Result<Vec<LaneReport>> {
-        Ok(self.stalled(filter, limit).await?.into_iter().map(|(_, report)| report).collect())
+        self.stalled(filter, limit, |_, report| Some(report)).await
     }
 
     /// How many lanes are not moving and match.
     pub async fn count_lanes(&self, filter: &Filter) -> Result<u64> {
         if is_narrowed(filter) {
-            return Ok(self.stalled(filter, usize::MAX).await?.len() as u64);
+            return Ok(self.stalled(filter, usize::MAX, |_, _| Some(())).await?.len() as u64);
         }
-        let query = on_lanes(filter).query("count stalled lanes", &lanes::select_stalled("count(*)"), "");
+        let query = filter.on_lanes().query("count stalled lanes", &lanes::select_stalled("count(*)"), "");
         Ok(self.db.connect().await?.fetch_value(query).await?.unwrap_or(0))
     }
 
@@ -74,8 +74,7 @@ impl Admin {
     }
 
     async fn retryable(&self, filter: &Filter) -> Result<Vec<LaneId>> {
-        let stalled = self.stalled(filter, usize::MAX).await?;
-        Ok(stalled.into_iter().filter(|(_, report)| report.retry_in.is_some()).map(|(id, _)| id).collect())
+        self.stalled(filter, usize::MAX, |lane, report| report.retry_in.map(|_| lane.id.clone())).await
     }
 
     /// Ends the backoff of the matching lanes, and returns how many. The retry counts as an attempt like any other.
@@ -98,41 +97,42 @@ impl Admin {
         Ok(waiting.len() as u64)
     }
 
-    async fn stalled(&self, filter: &Filter, limit: usize) -> Result<Vec<(LaneId, LaneReport)>> {
+    /// Gives what `keep` makes of the matching lanes. They are read a page at a time, since their errors can be long.
+    async fn stalled<T>(
+        &self,
+        filter: &Filter,
+        limit: usize,
+        keep: impl Fn(&Lane, LaneReport) -> Option<T>,
+    ) -> Result<Vec<T>> {
         filter.refuse("lanes", &[Condition::Timer])?;
-        let conditions = on_lanes(filter);
+        let conditions = filter.on_lanes();
         let rows = filter::limit(if is_narrowed(filter) { usize::MAX } else { limit });
         let mut conn = self.db.connect().await?;
         let narrow =
             |select: &str, order: &str| conditions.query("list stalled lanes", select, &format!("{order} {rows}"));
-        let lanes = lanes::stalled(&mut conn, narrow).await?;
+        let ids = lanes::stalled(&mut conn, narrow).await?;
         let now = state::now(&mut conn).await?;
         let place = |lane: &Lane| Some((lane.id.number, lane.stall.as_ref()?.position));
-        let mut reports = Vec::new();
-        for page in lanes.chunks(PAGE) {
+        let mut kept = Vec::new();
+        for page in ids.chunks(PAGE) {
+            let page = lanes::find(&mut conn, page.iter().collect()).await?;
             let places = Vec::from_iter(page.iter().filter_map(place));
             let messages = messages::find(&mut conn, &places, filter.reads(Bodies::NONE)).await?;
             let found = page.iter().filter_map(|lane| {
                 let stored = messages.get(&place(lane)?);
-                matches_message(filter, stored).then_some((lane.id.clone(), report(lane, stored, now)?))
+                let report = report(lane, stored, now)?;
+                if matches_message(filter, stored) && matches(filter, &report) { keep(lane, report) } else { None }
             });
-            reports.extend(found.filter(|(_, report)| matches(filter, report)).take(limit - reports.len()));
-            if reports.len() == limit {
+            kept.extend(found.take(limit - kept.len()));
+            if kept.len() == limit {
                 break;
             }
         }
-        Ok(reports)
+        Ok(kept)
     }
 }
 
-fn on_lanes(filter: &Filter) -> Conditions {
-    let mut conditions = Conditions::default();
-    conditions.add("t.subscriber = ?", filter.subscriber.as_deref().map(str::trim));
-    conditions.add("t.lane = ?", filter.key.as_deref().map(LaneNumber::of_key));
-    conditions
-}
-
-/// Whether it has other conditions. Those are on what a lane's JSON holds, so every lane must be read.
+/// Whether it has other conditions. Those are on what a lane's JSON holds, so the lanes must be read to be counted.
 fn is_narrowed(filter: &Filter) -> bool {
     *filter != Filter { subscriber: filter.subscriber.clone(), key: filter.key.clone(), ..Filter::all() }
 }

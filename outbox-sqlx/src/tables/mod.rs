@@ -1,7 +1,7 @@
 //! How each table's rows are read and written.
 
 pub mod inbox;
-mod json;
+pub mod json;
 pub mod lanes;
 pub mod letters;
 pub mod marks;

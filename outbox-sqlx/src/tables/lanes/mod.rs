@@ -22,6 +22,6 @@ pub use extend::{Extended, Holder, WORTH_PACKING, extend, upsert};
 pub use fair::Rotation;
 pub use locked::{Change, Locked, delete_finished, find, lock_due};
 pub use queries::{
-    HAS_NO_ERROR, age, delete_page, first_due, has_pending_before, is_not_needed, lease_holder, note_after_restore,
-    select_stalled, stalled, subscribers, totals,
+    STALL_CONTAINS, age, delete_page, first_due, has_no_error, has_pending_before, is_not_needed, lease_holder,
+    note_after_restore, of_stalled_message, select_stalled, stalled, subscribers, totals,
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use outbox::{
     status::LaneState,
-    store::{DbTime, Due, Lane, LaneId, LaneNumber, Position, StoredNumber, WakeEpoch},
+    store::{DbTime, Due, LaneId, LaneNumber, Position, StoredNumber, WakeEpoch},
 };
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
     rows::{self, Lock},
 };
 use crate::{
-    sql::{Conn, Query, Result},
+    sql::{Conn, Query, Result, row},
     tables::state::RouteState,
 };
 
@@ -43,9 +43,13 @@ pub fn is_not_needed() -> String {
     )
 }
 
+/// A condition on a lane `l` and a routed message `t`: the lane shows an error about the message.
+const SHOWS_ERROR: &str = "@contains(l.trouble, concat('\"position\":', t.position, ','))";
+
 /// A condition on a routed message `t`: no lane shows an error about it.
-pub const HAS_NO_ERROR: &str = "(SELECT 1 FROM @lanes l WHERE l.lane = t.lane
-    AND @contains(l.trouble, concat('\"position\":', t.position, ',')) LIMIT 1) IS NULL";
+pub fn has_no_error() -> String {
+    format!("(SELECT 1 FROM @lanes l WHERE l.lane = t.lane AND {SHOWS_ERROR} LIMIT 1) IS NULL")
+}
 
 /// A query for each subscriber's `pending`, `retrying`, `held`, `slow`, `catching_up`, `dead` (which is 0) and `first_head`.
 pub fn totals() -> String {
@@ -63,14 +67,34 @@ pub fn totals() -> String {
     )
 }
 
-/// A query of the lanes `t` that are not moving, which ends inside its `WHERE` clause.
+/// A query of the lanes `l` that are not moving, which ends inside its `WHERE` clause.
 pub fn select_stalled(columns: &str) -> String {
-    format!("SELECT {columns} FROM @lanes t WHERE t.state > 0")
+    format!("SELECT {columns} FROM @lanes l WHERE l.state > 0")
+}
+
+/// A subquery for a value of the message `t` that the lane `l` shows an error about. It is null if that is after the head.
+pub fn of_stalled_message(value: &str) -> String {
+    format!(
+        "(SELECT {value} FROM @messages t @index(lane) WHERE t.lane = l.lane AND t.position <= l.head AND {SHOWS_ERROR}
+          ORDER BY t.position DESC LIMIT 1)"
+    )
+}
+
+/// A condition on a lane `l`: the JSON of its stall has the text `?`, in any letter case.
+pub const STALL_CONTAINS: &str = "@contains(lower(l.trouble), lower(?))";
+
+row! {
+    struct Stalled {
+        number: LaneNumber = "l.lane",
+        subscriber: Arc<str> = "l.subscriber",
+    }
 }
 
 /// The lanes that are not moving, those with the oldest message first. `narrow` adds to the `WHERE` clause.
-pub async fn stalled(conn: &mut Conn, narrow: impl FnOnce(&str, &str) -> Query) -> Result<Vec<Lane>> {
-    rows::fetch(conn, narrow(&select_stalled("@columns"), "ORDER BY t.head, t.subscriber, t.lane")).await
+pub async fn stalled(conn: &mut Conn, narrow: impl FnOnce(&str, &str) -> Query) -> Result<Vec<LaneId>> {
+    let query = narrow(&select_stalled("@columns"), "ORDER BY l.head, l.subscriber, l.lane");
+    let rows: Vec<Stalled> = conn.fetch(query).await?;
+    Ok(rows.into_iter().map(|Stalled { number, subscriber }| LaneId { number, subscriber }).collect())
 }
 
 /// Whether the subscriber may have a pending message before this position.
