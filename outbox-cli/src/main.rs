@@ -100,7 +100,9 @@ async fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            output::note(&format!("error: {}", output::line(&output::without_passwords(&error.to_string()))));
+            let text = error.to_string();
+            let text = if error.is::<output::SafeToShow>() { text } else { output::without_passwords(&text) };
+            output::note(&format!("error: {}", output::line(&text)));
             ExitCode::FAILURE
         }
     }

@@ -124,6 +124,21 @@ pub fn block(text: &str) -> String {
     escape(text, "\n\t", |c| c.escape_default().to_string())
 }
 
+/// An error whose URLs have had their secrets removed, and are shown as they are.
+#[derive(Debug)]
+pub struct SafeToShow(pub String);
+
+impl Display for SafeToShow {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A subscriber, with the handlers at fault if there are any.
+pub fn origin(subscriber: &str, handlers: &[String]) -> String {
+    if handlers.is_empty() { subscriber.into() } else { format!("{subscriber}/{}", handlers.join(", ")) }
+}
+
 /// Cuts from each URL all but its scheme.
 pub fn without_passwords(text: &str) -> String {
     let is_example =

@@ -2,7 +2,7 @@ use anyhow::{Result, ensure};
 use outbox_sqlx::admin::{Admin, Cursor, Filter};
 
 use crate::{
-    output::{Output, counted, exact, key, line, note, time},
+    output::{Output, counted, exact, key, line, note, origin, time},
     selection::{Limit, Selection, Targets, described},
 };
 
@@ -88,8 +88,8 @@ async fn name_causes(admin: &Admin, filter: &Filter) -> Result<()> {
     const MOST: usize = 5;
     let groups = admin.dead_letter_groups(filter, MOST).await?;
     for group in &groups {
-        let (handlers, event) = (group.handlers.join(", "), exact(&group.event));
-        note(&line(&format!("{} of {event} in {}/{handlers}: {}", group.count, group.subscriber, group.error)));
+        let (origin, event) = (origin(&group.subscriber, &group.handlers), exact(&group.event));
+        note(&line(&format!("{} of {event} in {origin}: {}", group.count, group.error)));
     }
     let others = admin.count_dead_letter_groups(filter).await?.saturating_sub(MOST as u64);
     if others > 0 {
@@ -119,7 +119,7 @@ async fn list(admin: &Admin, output: Output, filter: Filter, limit: Limit, after
                 letter.place.to_string(),
                 exact(&letter.event),
                 key(letter.key.as_deref()),
-                format!("{}/{}", letter.subscriber, letter.handlers.join(", ")),
+                origin(&letter.subscriber, &letter.handlers),
                 format!("{}{replay}", letter.attempts),
                 time(letter.dead_at),
                 letter.error.clone(),

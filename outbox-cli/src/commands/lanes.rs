@@ -2,7 +2,7 @@ use anyhow::{Result, ensure};
 use outbox_sqlx::admin::Admin;
 
 use crate::{
-    output::{Output, counted, exact, key, line, note, span},
+    output::{Output, counted, exact, key, line, note, origin, span},
     selection::{Limit, Selection, Targets, described},
 };
 
@@ -46,7 +46,7 @@ impl Lanes {
             [
                 key(lane.key.as_deref()),
                 lane.state.to_string(),
-                format!("{}/{}", lane.subscriber, lane.handlers.join(", ")),
+                origin(&lane.subscriber, &lane.handlers),
                 exact(&lane.event),
                 lane.id.to_string(),
                 lane.attempts.to_string(),

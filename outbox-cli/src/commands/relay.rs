@@ -154,7 +154,7 @@ fn suggest_a_name(error: anyhow::Error) -> anyhow::Error {
         Some(outbox::Error::CannotStart(problems))
             if problems.iter().any(|one| one.kind() == StartProblemKind::DestinationTaken) =>
         {
-            anyhow::anyhow!("{error}, with --name")
+            anyhow::Error::msg(crate::output::SafeToShow(format!("{error}, with --name")))
         }
         _ => error,
     }

@@ -109,6 +109,7 @@ fn describe(report: &MessageReport) -> String {
         ("topic", report.topic.clone()),
         ("source", message.source().map(String::from)),
         ("stage", Some(report.stage.to_string())),
+        ("note", report.waiting_note().map(String::from)),
         ("due", Some(time(report.due_at))),
         ("type", Some(message.content_type().into())),
     ];

@@ -39,9 +39,8 @@ impl Status {
             .then(|| format!("{}: see `outbox dead-letters list`", counted(status.dead(), "dead letter")));
         let late =
             (status.lag() > self.max_lag).then(|| format!("the lag is {}: see `outbox lanes`", span(status.lag())));
-        let waiting = (status.waiting > 0).then(|| {
-            format!("{} for a handler or a publisher: see `outbox waiting`", counted(status.waiting, "waiting message"))
-        });
+        let waiting = (status.waiting > 0)
+            .then(|| format!("{}: see `outbox waiting`", counted(status.waiting, "waiting message")));
         let unrouted = (status.relays == 0 && status.unrouted > 0)
             .then(|| format!("no relay is running, with {} unrouted", status.unrouted));
         let stopped =

@@ -82,7 +82,10 @@ impl Subscribers {
                 let one = admin.typed_subscriber(&name).await?;
                 let (pending, dead) = (counted(one.pending, "pending message"), counted(one.dead, "dead letter"));
                 output.confirm(&format!("Retire {}, dropping its {pending} and {dead}?", one.name))?;
-                output.change("Dropped", "message", admin.retire(&one.name)).await
+                let dropped = admin.retire(&one.name).await?;
+                output.either(&json!({ "dropped": dropped }), || {
+                    format!("Retired {}, and dropped {}.", one.name, counted(dropped, "message"))
+                })
             }
         }
     }

@@ -42,8 +42,8 @@ impl Waiting {
                 let none = if filter == Filter::all() { NONE } else { "No waiting message matches." };
                 output.list(&reports, none, ["id", "place", "event", "key", "since", "note"], |report| {
                     let (message, since) = (&report.message, time(report.due_at));
-                    let (key, error) = (key(message.key()), optional(message.headers().get("error")));
-                    [message.id().to_string(), report.place.to_string(), exact(message.name()), key, since, error]
+                    let (key, note) = (key(message.key()), optional(report.waiting_note()));
+                    [message.id().to_string(), report.place.to_string(), exact(message.name()), key, since, note]
                 })?;
                 let total = async { Ok(admin.waiting(&filter).await?.iter().map(|group| group.count).sum()) };
                 limit.note_total(output, reports.len(), total).await
@@ -52,9 +52,16 @@ impl Waiting {
                 let filter = admin.as_of_now(targets.exact_filter(admin).await?).await?;
                 let groups = admin.waiting(&filter).await?;
                 let count = groups.iter().map(WaitingGroup::untaken).sum();
+                let behind = groups.iter().map(|group| group.behind).sum();
+                if behind > 0 {
+                    note(&format!(
+                        "Kept: {} with a handler or a publisher, waiting only behind an earlier message of the same key.",
+                        counted(behind, "message")
+                    ));
+                }
                 ensure!(
                     count > 0 || filter.id.is_none(),
-                    "no message that waits for a handler or publisher has that id: see `outbox waiting list`"
+                    "no message that nobody takes has that id: see `outbox waiting list`"
                 );
                 if count == 0 {
                     return output.change("Discarded", "waiting message", async { Ok(0) }).await;

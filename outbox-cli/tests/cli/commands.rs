@@ -5,7 +5,8 @@ use crate::*;
 databases!(
     an_operator_sees_and_fixes_what_is_stuck,
     the_retention_is_shown_and_set,
-    a_command_touches_exactly_what_it_names
+    a_command_touches_exactly_what_it_names,
+    a_message_behind_another_says_so_and_is_kept,
 );
 
 async fn an_operator_sees_and_fixes_what_is_stuck(db: Db) {
@@ -140,4 +141,19 @@ async fn the_schema_and_completions_are_printed_without_a_database() {
     let upgrade = run("postgres://", "migrate --print --after 1").await.out;
     assert!(upgrade.contains("Version 2") && !upgrade.contains("outbox_messages"), "{upgrade}");
     assert_mentions(&run("", "completions Bash").await.out, &["dead-letters"]);
+}
+
+async fn a_message_behind_another_says_so_and_is_kept(db: Db) {
+    let (url, spy) = (&db.url, Spy::ok());
+    let _relay = db.start(spy.config(&["first"])).await;
+    db.sql("INSERT INTO outbox (event_type, aggregate_id, payload) VALUES ('typo.v1', 'a', '{}')").await;
+    let id = db.send(Step::new("a", 1)).await[0];
+    until("both wait", async || db.status().await.unwrap().waiting == 2).await;
+    for command in ["waiting list", &format!("show {id}")] {
+        assert_eq!(run(url, command).await.out.matches("behind an earlier waiting message").count(), 1, "{command}");
+    }
+    let kept = run(url, "waiting discard --event test.step.v1").await;
+    assert_mentions(&(kept.err + &kept.out), &["Kept: 1 message", "Discarded 0"]);
+    assert_eq!(json(url, "waiting discard --all --yes").await["discarded"], 1);
+    assert_eq!(spy.finished("first", 1).await, [1]);
 }

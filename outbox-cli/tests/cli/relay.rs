@@ -106,7 +106,10 @@ async fn two_unnamed_relays_cannot_have_different_destinations(db: Db) {
     let _first = serving(&mut relay(&ours)).await;
     let refused = relay(&other).stderr(Stdio::piped()).output().await.unwrap();
     assert_eq!(refused.status.code(), Some(1));
-    assert_mentions(&String::from_utf8_lossy(&refused.stderr), &["--name"]);
+    let refusal = String::from_utf8_lossy(&refused.stderr);
+    // A webhook's path may be a secret, so it is shown as a hash.
+    assert_mentions(&refusal, &["--name", "to http://127.0.0.1:", "]: each would"]);
+    assert!(!refusal.contains("/ours") && !refusal.contains("/other"), "{refusal}");
     let _allowed = [serving(&mut relay(&ours)).await, serving(&mut relay(&format!("{other} --name other"))).await];
     assert_eq!(db.status().await.map(|status| (status.relays, status.subscribers.len())).unwrap(), (3, 2));
 }

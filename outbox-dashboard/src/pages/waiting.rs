@@ -29,7 +29,7 @@ pub async fn waiting(visit: Visit, State(App { admin, .. }): State<App>) -> Resp
         });
         let messages = admin.waiting_messages(&filter, paging.limit()).await?;
         let message_rows = paging.of(&messages).iter().map(|report| {
-            let note = report.message.headers().get("error").unwrap_or_default();
+            let note = report.waiting_note().unwrap_or_default();
             [report_link(report), key_link(report.message.key()), ago(report.due_at), text(note)]
         });
         Ok(html! {

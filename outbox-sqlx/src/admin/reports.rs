@@ -1,17 +1,21 @@
 //! A message, with what each subscriber has done with it.
 
-use std::{collections::HashMap, fmt, time::SystemTime};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+    time::SystemTime,
+};
 
 use outbox::{
     Message,
     status::LaneState,
-    store::{Body, Interest, Lane, LaneId, LaneNumber, Location, Position, Stored, Topology},
+    store::{Body, Flags, Interest, Lane, LaneId, LaneNumber, Location, Position, Stored, StoredNumber, Topology},
 };
 use serde::{Serialize, ser::SerializeMap};
 
 use super::{handle::handlers, place::Place};
 use crate::{
-    sql::{Conn, Query, Result},
+    sql::{Batch, Conn, Query, Result},
     tables::{
         lanes,
         letters::{self, LaneLetter},
@@ -34,6 +38,8 @@ pub struct MessageReport {
     pub topic: Option<String>,
     /// How far it has come.
     pub stage: Stage,
+    /// Whether it has a handler or a publisher, and waits only behind another waiting message of its key.
+    pub is_behind_another: bool,
     /// When it was enqueued or, if it was delayed, when it falls due.
     pub due_at: SystemTime,
     /// One for each subscriber that it was routed to.
@@ -91,6 +97,15 @@ pub enum DeliveryState {
 }
 
 impl MessageReport {
+    /// For a waiting message, what its name does not say: that it is only behind another, or why it could not be read.
+    pub fn waiting_note(&self) -> Option<&str> {
+        match self.stage {
+            Stage::Waiting if self.is_behind_another => Some("behind an earlier waiting message of its key"),
+            Stage::Waiting => self.message.headers().get("error"),
+            _ => None,
+        }
+    }
+
     /// The payload, if it is text: UTF-8 without a NUL.
     pub fn payload_text(&self) -> Option<&str> {
         str::from_utf8(self.message.payload()).ok().filter(|text| !text.contains('\0'))
@@ -110,6 +125,7 @@ pub(super) async fn reports(conn: &mut Conn, messages: Vec<(Place, Stored)>) -> 
         let (lane, position) = routed_at(stored)?;
         Some(work.get(&lane)?.deliveries(&snapshot.roster.topology, stored, position))
     };
+    let behind = behind_another(conn, &messages).await?;
     let report = |(place, stored): (Place, Stored)| MessageReport {
         place,
         stage: match stored.location {
@@ -118,6 +134,7 @@ pub(super) async fn reports(conn: &mut Conn, messages: Vec<(Place, Stored)>) -> 
             Location::Waiting(_) => Stage::Waiting,
             Location::Routed(_) => Stage::Routed,
         },
+        is_behind_another: behind.contains(&stored.location.encode()),
         deliveries: deliveries(&stored).unwrap_or_default(),
         has_payload: stored.body != Body::Deferred,
         topic: stored.topic().map(String::from),
@@ -125,6 +142,18 @@ pub(super) async fn reports(conn: &mut Conn, messages: Vec<(Place, Stored)>) -> 
         message: std::sync::Arc::unwrap_or_clone(stored.message),
     };
     Ok(messages.into_iter().map(report).collect())
+}
+
+/// The stored locations of those that wait behind another message.
+async fn behind_another(conn: &mut Conn, messages: &[(Place, Stored)]) -> Result<HashSet<i64>> {
+    let locations = messages.iter().map(|(_, stored)| stored.location);
+    let waiting = Vec::from_iter(locations.filter(|location| matches!(location, Location::Waiting(_))));
+    if waiting.is_empty() {
+        return Ok(HashSet::new());
+    }
+    let sql = "SELECT t.position FROM @lookup(@messages, t.position <> 0 AND t.position = b.position AND (t.flags & @behind) <> 0)";
+    let query = Query::new("find what waits behind another message", sql).define("behind", Flags::BEHIND.to_string());
+    Ok(conn.fetch_values(query.batch(Batch::default().int("position", waiting))).await?.into_iter().collect())
 }
 
 /// What all subscribers have of one key.
@@ -235,6 +264,7 @@ impl Serialize for MessageReport {
         map.serialize_entry("topic", &self.topic)?;
         map.serialize_entry("source", &message.source())?;
         map.serialize_entry("stage", &self.stage.to_string())?;
+        map.serialize_entry("is_behind_another", &self.is_behind_another)?;
         map.serialize_entry("position", &Some(message.position()).filter(|&position| position > 0))?;
         map.serialize_entry("created_at", &stamp(message.created_at()))?;
         map.serialize_entry("due_at", &stamp(self.due_at))?;
