@@ -36,24 +36,26 @@ SELECT (SELECT count(*)
     FROM `outbox_<id>`.`outbox_marks`
     WHERE position = ? AND handler = ?) AS c0, (SELECT count(*)
     FROM JSON_TABLE(?, '$[*]' COLUMNS (lane bigint PATH '$.c0', token bigint PATH '$.c1')) b
-    WHERE b.token <> coalesce((SELECT token
+    WHERE b.token <> coalesce((SELECT CASE WHEN (CASE WHEN token < 0 THEN -1 - token ELSE token END >> 42) =
+    CAST(@@global.server_id AS SIGNED) % 2097152 THEN token END
     FROM `outbox_<id>`.`outbox_lanes`
     WHERE lane IN (b.lane, -9223372036854775807) AND subscriber = ?
     ORDER BY lane DESC LIMIT 1), 0) OR concat(@@global.read_only, '') NOT IN ('0', 'OFF')) AS c1;
 
 -- check the counters
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
-    timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) AS c5, CASE WHEN concat(@@global.read_only, '') NOT IN
-    ('0', 'OFF') THEN 1 ELSE 0 END AS c6, NULL AS c7, 0 AS c8, (SELECT position
+    timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) AS c5, CAST(@@global.server_id AS SIGNED) AS c6, CASE
+    WHEN concat(@@global.read_only, '') NOT IN ('0', 'OFF') THEN 1 ELSE 0 END AS c7, NULL AS c8, 0 AS c9, (SELECT
+    position
     FROM `outbox_messages`
     WHERE position > 0
-    ORDER BY position DESC LIMIT 1) AS c9, (SELECT -position
+    ORDER BY position DESC LIMIT 1) AS c10, (SELECT -position
     FROM `outbox_messages`
     WHERE position < 0
-    ORDER BY position LIMIT 1) AS c10, CASE WHEN (SELECT seq
+    ORDER BY position LIMIT 1) AS c11, CASE WHEN (SELECT seq
     FROM `outbox` FORCE INDEX (due)
     WHERE deliver_at <= now(6) AND seq > 0
-    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c12
     FROM `outbox_state` s
     WHERE s.id = 1;
 
@@ -674,8 +676,8 @@ SELECT t.position AS c0, t.lane AS c1, t.size AS c2, t.routed_at AS c3, CASE WHE
     ORDER BY t.position LIMIT ?;
 
 -- read the clock
-SELECT timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) AS c0, s.roster AS c1, CASE WHEN
-    concat(@@global.read_only, '') NOT IN ('0', 'OFF') THEN 1 ELSE 0 END AS c2
+SELECT timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) AS c0, CAST(@@global.server_id AS SIGNED) AS c1,
+    s.roster AS c2, CASE WHEN concat(@@global.read_only, '') NOT IN ('0', 'OFF') THEN 1 ELSE 0 END AS c3
     FROM `outbox_state` s
     WHERE s.id = 1;
 
@@ -770,8 +772,8 @@ SELECT s.roster AS c0, s.next_position AS c1
 
 -- take the route lock
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
-    timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) AS c5, CASE WHEN concat(@@global.read_only, '') NOT IN
-    ('0', 'OFF') THEN 1 ELSE 0 END AS c6
+    timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) AS c5, CAST(@@global.server_id AS SIGNED) AS c6, CASE
+    WHEN concat(@@global.read_only, '') NOT IN ('0', 'OFF') THEN 1 ELSE 0 END AS c7
     FROM `outbox_state` s
     WHERE s.id = 1 FOR UPDATE;
 
@@ -817,17 +819,18 @@ SELECT s.roster AS c0, s.next_position AS c1
 
 -- try the route lock
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
-    timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) AS c5, CASE WHEN concat(@@global.read_only, '') NOT IN
-    ('0', 'OFF') THEN 1 ELSE 0 END AS c6, NULL AS c7, 0 AS c8, (SELECT position
+    timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(6)) AS c5, CAST(@@global.server_id AS SIGNED) AS c6, CASE
+    WHEN concat(@@global.read_only, '') NOT IN ('0', 'OFF') THEN 1 ELSE 0 END AS c7, NULL AS c8, 0 AS c9, (SELECT
+    position
     FROM `outbox_messages`
     WHERE position > 0
-    ORDER BY position DESC LIMIT 1) AS c9, (SELECT -position
+    ORDER BY position DESC LIMIT 1) AS c10, (SELECT -position
     FROM `outbox_messages`
     WHERE position < 0
-    ORDER BY position LIMIT 1) AS c10, CASE WHEN (SELECT seq
+    ORDER BY position LIMIT 1) AS c11, CASE WHEN (SELECT seq
     FROM `outbox` FORCE INDEX (due)
     WHERE deliver_at <= now(6) AND seq > 0
-    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c12
     FROM `outbox_state` s
     WHERE s.id = 1 FOR UPDATE SKIP LOCKED;
 

@@ -28,10 +28,11 @@ SELECT pg_catalog.txid_current_if_assigned();
 
 -- check the counters
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4, (SELECT
-    (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c5, CASE WHEN
-    current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c6, (SELECT CASE WHEN
-    has_sequence_privilege(counter, 'SELECT, USAGE') THEN pg_sequence_last_value(counter) END
-    FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found) AS c7, CASE WHEN
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c5, (date_part('epoch',
+    pg_postmaster_start_time()) * 1000)::bigint AS c6, CASE WHEN current_setting('transaction_read_only') = 'on' THEN 1
+    ELSE 0 END AS c7, (SELECT CASE WHEN has_sequence_privilege(counter, 'SELECT, USAGE') THEN
+    pg_sequence_last_value(counter) END
+    FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found) AS c8, CASE WHEN
     (SELECT seqcache <> 1 OR seqincrement < 0
     FROM pg_sequence
     WHERE seqrelid = (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass)) THEN 2 WHEN (SELECT seq
@@ -39,16 +40,16 @@ SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s
     WHERE seq > (SELECT CASE WHEN has_sequence_privilege(counter, 'SELECT, USAGE') THEN pg_sequence_last_value(counter)
     END
     FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found)
-    ORDER BY seq LIMIT 1) IS NOT NULL THEN 1 ELSE 0 END AS c8, (SELECT position
+    ORDER BY seq LIMIT 1) IS NOT NULL THEN 1 ELSE 0 END AS c9, (SELECT position
     FROM "outbox_messages"
     WHERE position > 0
-    ORDER BY position DESC LIMIT 1) AS c9, (SELECT -position
+    ORDER BY position DESC LIMIT 1) AS c10, (SELECT -position
     FROM "outbox_messages"
     WHERE position < 0
-    ORDER BY position LIMIT 1) AS c10, CASE WHEN (SELECT seq
+    ORDER BY position LIMIT 1) AS c11, CASE WHEN (SELECT seq
     FROM "outbox"
     WHERE deliver_at <= statement_timestamp() AND seq > 0
-    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c12
     FROM "outbox_state" s
     WHERE s.id = 1;
 
@@ -144,7 +145,9 @@ DELETE
     (SELECT ctid
     FROM "outbox_lanes" t
     WHERE t.lane = b.lane AND t.subscriber = b.subscriber AND t.token = b.token AND t.tail < b.head AND t.letters = 0
-    AND t.progress IS NULL OFFSET 0 FOR UPDATE) t)) RETURNING t.lane AS c0, t.subscriber AS c1, t.token AS c2;
+    AND t.progress IS NULL AND (CASE WHEN b.token < 0 THEN -1 - b.token ELSE b.token END >> 42) = (date_part('epoch',
+    pg_postmaster_start_time()) * 1000)::bigint % 2097152 OFFSET 0 FOR UPDATE) t)) RETURNING t.lane AS c0, t.subscriber
+    AS c1, t.token AS c2;
 
 -- delete lanes
 DELETE
@@ -520,7 +523,8 @@ WITH marked AS (INSERT INTO "outbox_marks" (position, handler) SELECT b.position
     WHERE 1 = 1 ON CONFLICT DO NOTHING RETURNING pg_catalog.txid_current_if_assigned() AS id) SELECT (SELECT count(*)
     FROM marked) AS c0, (SELECT count(*)
     FROM unnest($3::bigint[], $4::bigint[]) AS b(lane, token)
-    WHERE b.token <> coalesce((SELECT token
+    WHERE b.token <> coalesce((SELECT CASE WHEN (CASE WHEN token < 0 THEN -1 - token ELSE token END >> 42) =
+    (date_part('epoch', pg_postmaster_start_time()) * 1000)::bigint % 2097152 THEN token END
     FROM "outbox_lanes"
     WHERE lane IN (b.lane, -9223372036854775807) AND subscriber = $5
     ORDER BY lane DESC LIMIT 1), 0)) AS c1, (SELECT max(id)
@@ -876,8 +880,9 @@ SELECT t.position AS c0, t.lane AS c1, (octet_length(t.payload)::bigint + coales
     ORDER BY t.position LIMIT $3;
 
 -- read the clock
-SELECT (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c0, s.roster AS c1, CASE WHEN
-    current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c2
+SELECT (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c0, (date_part('epoch',
+    pg_postmaster_start_time()) * 1000)::bigint AS c1, s.roster AS c2, CASE WHEN
+    current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c3
     FROM "outbox_state" s
     WHERE s.id = 1;
 
@@ -901,10 +906,11 @@ SELECT s.roster AS c0, t.document AS c1, (SELECT (date_part('epoch', statement_t
 
 -- read the route state and a few new messages
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4, (SELECT
-    (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c5, CASE WHEN
-    current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c6, (SELECT CASE WHEN
-    has_sequence_privilege(counter, 'SELECT, USAGE') THEN pg_sequence_last_value(counter) END
-    FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found) AS c7, CASE WHEN
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c5, (date_part('epoch',
+    pg_postmaster_start_time()) * 1000)::bigint AS c6, CASE WHEN current_setting('transaction_read_only') = 'on' THEN 1
+    ELSE 0 END AS c7, (SELECT CASE WHEN has_sequence_privilege(counter, 'SELECT, USAGE') THEN
+    pg_sequence_last_value(counter) END
+    FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found) AS c8, CASE WHEN
     (SELECT seqcache <> 1 OR seqincrement < 0
     FROM pg_sequence
     WHERE seqrelid = (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass)) THEN 2 WHEN (SELECT seq
@@ -912,49 +918,49 @@ SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s
     WHERE seq > (SELECT CASE WHEN has_sequence_privilege(counter, 'SELECT, USAGE') THEN pg_sequence_last_value(counter)
     END
     FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found)
-    ORDER BY seq LIMIT 1) IS NOT NULL THEN 1 ELSE 0 END AS c8, (SELECT position
+    ORDER BY seq LIMIT 1) IS NOT NULL THEN 1 ELSE 0 END AS c9, (SELECT position
     FROM "outbox_messages"
     WHERE position > 0
-    ORDER BY position DESC LIMIT 1) AS c9, (SELECT -position
+    ORDER BY position DESC LIMIT 1) AS c10, (SELECT -position
     FROM "outbox_messages"
     WHERE position < 0
-    ORDER BY position LIMIT 1) AS c10, CASE WHEN (SELECT seq
+    ORDER BY position LIMIT 1) AS c11, CASE WHEN (SELECT seq
     FROM "outbox"
     WHERE deliver_at <= statement_timestamp() AND seq > 0
-    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11, t.seq AS c12, t.flags AS c13, CASE WHEN
-    t.deliver_at IS NULL THEN 0 WHEN t.deliver_at < '1971-01-01 00:00+00' THEN 1 ELSE 2 END AS c14, CASE WHEN (SELECT
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c12, t.seq AS c13, t.flags AS c14, CASE WHEN
+    t.deliver_at IS NULL THEN 0 WHEN t.deliver_at < '1971-01-01 00:00+00' THEN 1 ELSE 2 END AS c15, CASE WHEN (SELECT
     seq
     FROM "outbox"
     WHERE deliver_at <= statement_timestamp() AND seq > 0
-    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c15, t.id AS c16, convert_to((t.event_type)::text,
-    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c17, convert_to(CASE
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c16, t.id AS c17, convert_to((t.event_type)::text,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c18, convert_to(CASE
     WHEN octet_length(t.aggregate_id) > 0 OR (t.flags & 8) <> 0 THEN (t.aggregate_id)::text END, (SELECT CASE
-    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c18, convert_to(CASE WHEN
+    getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c19, convert_to(CASE WHEN
     octet_length(trim(t.topic)) > 0 THEN substr((t.topic)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN
-    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c19, convert_to(CASE WHEN octet_length(trim(t.source)) > 0
+    'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) AS c20, convert_to(CASE WHEN octet_length(trim(t.source)) > 0
     THEN substr((t.source)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
-    ELSE 'UTF8' END::name)) AS c20, convert_to(CASE WHEN octet_length(trim(t.content_type)) > 0 THEN
+    ELSE 'UTF8' END::name)) AS c21, convert_to(CASE WHEN octet_length(trim(t.content_type)) > 0 THEN
     substr((t.content_type)::text, 1, 2048) END, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII'
-    ELSE 'UTF8' END::name)) AS c21, 0 AS c22, coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN
+    ELSE 'UTF8' END::name)) AS c22, 0 AS c23, coalesce((CASE WHEN t.created_at >= '1971-01-01 00:00+00' THEN
     least(date_part('epoch', t.created_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01
     00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (SELECT (date_part('epoch',
-    statement_timestamp()) * 1000000)::bigint)) AS c23, greatest(coalesce((CASE WHEN t.deliver_at >= '1971-01-01
+    statement_timestamp()) * 1000000)::bigint)) AS c24, greatest(coalesce((CASE WHEN t.deliver_at >= '1971-01-01
     00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) * 1000000 END)::bigint, (CASE WHEN t.ready_at >=
     '1971-01-01 00:00+00' THEN least(date_part('epoch', t.ready_at), 1e12) * 1000000 END)::bigint, 0), coalesce((CASE
     WHEN t.created_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.created_at), 1e12) * 1000000
     END)::bigint, (CASE WHEN t.deliver_at >= '1971-01-01 00:00+00' THEN least(date_part('epoch', t.deliver_at), 1e12) *
-    1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c24,
+    1000000 END)::bigint, (SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint))) AS c25,
     (coalesce(octet_length(t.payload_bytes), 0)::bigint + coalesce(octet_length(t.headers::text), 0) +
     coalesce(pg_column_size(t.payload)::bigint * CASE WHEN pg_column_compression(t.payload) IS NULL THEN 1 ELSE 100 END,
-    0)) AS c25, 0 AS c26, CASE WHEN 1 = 0 OR octet_length((t.headers)::text) <= 4096 THEN convert_to((t.headers)::text,
-    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c27, CASE WHEN 1
+    0)) AS c26, 0 AS c27, CASE WHEN 1 = 0 OR octet_length((t.headers)::text) <= 4096 THEN convert_to((t.headers)::text,
+    (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) END AS c28, CASE WHEN 1
     = 0 THEN CASE WHEN pg_column_compression(t.payload) IS NULL THEN CASE WHEN octet_length(t.payload_bytes) > 0 THEN
     t.payload_bytes ELSE coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN
     'SQL_ASCII' ELSE 'UTF8' END::name)), '') END ELSE (SELECT body
     FROM (SELECT CASE WHEN octet_length(t.payload_bytes) > 0 THEN t.payload_bytes ELSE
     coalesce(convert_to(t.payload::text, (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE
     'UTF8' END::name)), '') END AS body OFFSET 0) unpacked
-    WHERE octet_length(body) <= 0) END END AS c28
+    WHERE octet_length(body) <= 0) END END AS c29
     FROM "outbox_state" s LEFT JOIN (SELECT *
     FROM "outbox" t
     WHERE t.deliver_at IS NULL AND t.seq > 0 AND t.seq > $1
@@ -1117,8 +1123,9 @@ SELECT s.roster AS c0, s.next_position AS c1
 
 -- take the route lock
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4, (SELECT
-    (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c5, CASE WHEN
-    current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c6
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c5, (date_part('epoch',
+    pg_postmaster_start_time()) * 1000)::bigint AS c6, CASE WHEN current_setting('transaction_read_only') = 'on' THEN 1
+    ELSE 0 END AS c7
     FROM "outbox_state" s
     WHERE s.id = 1 FOR UPDATE;
 
@@ -1164,10 +1171,11 @@ SELECT s.roster AS c0, s.next_position AS c1
 
 -- try the route lock
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4, (SELECT
-    (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c5, CASE WHEN
-    current_setting('transaction_read_only') = 'on' THEN 1 ELSE 0 END AS c6, (SELECT CASE WHEN
-    has_sequence_privilege(counter, 'SELECT, USAGE') THEN pg_sequence_last_value(counter) END
-    FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found) AS c7, CASE WHEN
+    (date_part('epoch', statement_timestamp()) * 1000000)::bigint) AS c5, (date_part('epoch',
+    pg_postmaster_start_time()) * 1000)::bigint AS c6, CASE WHEN current_setting('transaction_read_only') = 'on' THEN 1
+    ELSE 0 END AS c7, (SELECT CASE WHEN has_sequence_privilege(counter, 'SELECT, USAGE') THEN
+    pg_sequence_last_value(counter) END
+    FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found) AS c8, CASE WHEN
     (SELECT seqcache <> 1 OR seqincrement < 0
     FROM pg_sequence
     WHERE seqrelid = (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass)) THEN 2 WHEN (SELECT seq
@@ -1175,16 +1183,16 @@ SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s
     WHERE seq > (SELECT CASE WHEN has_sequence_privilege(counter, 'SELECT, USAGE') THEN pg_sequence_last_value(counter)
     END
     FROM (SELECT pg_get_serial_sequence('"outbox"', 'seq')::regclass AS counter OFFSET 0) found)
-    ORDER BY seq LIMIT 1) IS NOT NULL THEN 1 ELSE 0 END AS c8, (SELECT position
+    ORDER BY seq LIMIT 1) IS NOT NULL THEN 1 ELSE 0 END AS c9, (SELECT position
     FROM "outbox_messages"
     WHERE position > 0
-    ORDER BY position DESC LIMIT 1) AS c9, (SELECT -position
+    ORDER BY position DESC LIMIT 1) AS c10, (SELECT -position
     FROM "outbox_messages"
     WHERE position < 0
-    ORDER BY position LIMIT 1) AS c10, CASE WHEN (SELECT seq
+    ORDER BY position LIMIT 1) AS c11, CASE WHEN (SELECT seq
     FROM "outbox"
     WHERE deliver_at <= statement_timestamp() AND seq > 0
-    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11
+    ORDER BY deliver_at, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c12
     FROM "outbox_state" s
     WHERE s.id = 1 FOR UPDATE SKIP LOCKED;
 

@@ -28,24 +28,25 @@ SELECT (SELECT count(*)
     WHERE position = ? AND handler = ?) AS c0, (SELECT count(*)
     FROM (SELECT value ->> '$.c0' AS lane, value ->> '$.c1' AS token
     FROM json_each(?)) b
-    WHERE b.token <> coalesce((SELECT token
+    WHERE b.token <> coalesce((SELECT CASE WHEN (CASE WHEN token < 0 THEN -1 - token ELSE token END >> 42) = 0 % 2097152
+    THEN token END
     FROM "outbox_lanes"
     WHERE lane IN (b.lane, -9223372036854775807) AND subscriber = ?
     ORDER BY lane DESC LIMIT 1), 0) OR 1 = 0) AS c1;
 
 -- check the counters
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
-    (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c5, CASE WHEN 1 = 0 THEN 1 ELSE 0 END
-    AS c6, NULL AS c7, 0 AS c8, (SELECT position
+    (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c5, 0 AS c6, CASE WHEN 1 = 0 THEN 1
+    ELSE 0 END AS c7, NULL AS c8, 0 AS c9, (SELECT position
     FROM "outbox_messages"
     WHERE position > 0
-    ORDER BY position DESC LIMIT 1) AS c9, (SELECT -position
+    ORDER BY position DESC LIMIT 1) AS c10, (SELECT -position
     FROM "outbox_messages"
     WHERE position < 0
-    ORDER BY position LIMIT 1) AS c10, CASE WHEN (SELECT seq
+    ORDER BY position LIMIT 1) AS c11, CASE WHEN (SELECT seq
     FROM "outbox"
     WHERE due_day <= julianday('now') AND seq > 0
-    ORDER BY due_day, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11
+    ORDER BY due_day, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c12
     FROM "outbox_state" s
     WHERE s.id = 1;
 
@@ -693,8 +694,8 @@ SELECT t.position AS c0, t.lane AS c1, t.size AS c2, t.routed_at AS c3, CASE WHE
     ORDER BY t.position LIMIT ?;
 
 -- read the clock
-SELECT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c0, s.roster AS c1, CASE WHEN 1 =
-    0 THEN 1 ELSE 0 END AS c2
+SELECT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c0, 0 AS c1, s.roster AS c2, CASE
+    WHEN 1 = 0 THEN 1 ELSE 0 END AS c3
     FROM "outbox_state" s
     WHERE s.id = 1;
 
@@ -797,8 +798,8 @@ SELECT s.roster AS c0, s.next_position AS c1
 
 -- take the route lock
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
-    (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c5, CASE WHEN 1 = 0 THEN 1 ELSE 0 END
-    AS c6
+    (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c5, 0 AS c6, CASE WHEN 1 = 0 THEN 1
+    ELSE 0 END AS c7
     FROM "outbox_state" s
     WHERE s.id = 1;
 
@@ -844,17 +845,17 @@ SELECT s.roster AS c0, s.next_position AS c1
 
 -- try the route lock
 SELECT s.next_position AS c0, s.roster AS c1, s.rescan AS c2, s.blocked AS c3, s.packed AS c4,
-    (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c5, CASE WHEN 1 = 0 THEN 1 ELSE 0 END
-    AS c6, NULL AS c7, 0 AS c8, (SELECT position
+    (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000) AS c5, 0 AS c6, CASE WHEN 1 = 0 THEN 1
+    ELSE 0 END AS c7, NULL AS c8, 0 AS c9, (SELECT position
     FROM "outbox_messages"
     WHERE position > 0
-    ORDER BY position DESC LIMIT 1) AS c9, (SELECT -position
+    ORDER BY position DESC LIMIT 1) AS c10, (SELECT -position
     FROM "outbox_messages"
     WHERE position < 0
-    ORDER BY position LIMIT 1) AS c10, CASE WHEN (SELECT seq
+    ORDER BY position LIMIT 1) AS c11, CASE WHEN (SELECT seq
     FROM "outbox"
     WHERE due_day <= julianday('now') AND seq > 0
-    ORDER BY due_day, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c11
+    ORDER BY due_day, seq LIMIT 1) IS NULL THEN 0 ELSE 1 END AS c12
     FROM "outbox_state" s
     WHERE s.id = 1;
 

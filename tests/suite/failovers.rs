@@ -1,4 +1,4 @@
-//! After a failover, some connections still reach the former primary. Nothing that it says may lose a message.
+//! After a failover, the new primary may lack commits, and some connections may still reach the former primary.
 
 use outbox::ErrorKind;
 use outbox_tests::{Proxy, Server};
@@ -9,6 +9,11 @@ databases!(a_mark_on_a_server_without_the_lease_is_not_believed);
 databases!([postgres]:
     connections_to_a_stale_read_only_server_lose_nothing,
     work_that_one_server_refuses_is_recorded_whole_by_the_other,
+);
+
+on_own_servers!("";
+    a_handler_whose_commit_was_lost_runs_again: "",
+    a_duplicate_is_not_acknowledged_without_the_synchronous_standby: "",
 );
 
 /// In a switchover, some connections reach the old primary. It is a copy that is behind, and takes no writes.
@@ -44,20 +49,51 @@ async fn connections_to_a_stale_read_only_server_lose_nothing(db: Db) {
 /// So a former primary looks to a relay that has claimed the lane on the new one, where the handler's commit never arrived.
 async fn a_mark_on_a_server_without_the_lease_is_not_believed(db: Db) {
     use outbox::store::{Begun, LaneId, LaneNumber, Mark, MarkKind, Position, StoredNumber, Token};
-    db.sql("INSERT INTO outbox_lanes (lane, subscriber, head, tail, pending, due_at, token) VALUES (1, 'main', 1, 1, 1, 1, 7)")
-        .await;
+    let spy = Gate::default().holds(|_| true);
+    let _relay = db.start(spy.config(&["first"]).lease(HOUR)).await;
+    db.send(Step::new("a", 1)).await;
+    spy.started("first", 1).await;
     db.sql("INSERT INTO outbox_marks (position, handler) VALUES (1, 'main/write')").await;
-    let session = session(&db);
+    let (session, token) = (session(&db), db.ints("SELECT token FROM outbox_lanes").await[0]);
     let begin = async |token| {
-        let lane = LaneId { subscriber: "main".into(), number: LaneNumber::decode(1) };
-        let (token, position) = (Token::Ordinary(token), Position::FIRST);
-        session
-            .transactions
-            .begin(&[Mark { lane, token, position, handler: "write".into(), kind: MarkKind::Applied }])
-            .await
+        let lane = LaneId { subscriber: "main".into(), number: LaneNumber::of_key("a") };
+        let (token, position) = (Token::decode(token), Position::FIRST);
+        let mark = Mark { lane, token, position, handler: "write".into(), kind: MarkKind::Applied };
+        session.transactions.begin(&[mark]).await
     };
-    assert!(matches!(begin(7).await, Ok(Begun::Marked(found)) if found.len() == 1));
-    assert!(begin(8).await.is_err_and(|error| error.kind() == ErrorKind::LeaseLost));
+    assert!(matches!(begin(token).await, Ok(Begun::Marked(found)) if found.len() == 1));
+    assert!(begin(token ^ 1).await.is_err_and(|error| error.kind() == ErrorKind::LeaseLost));
+
+    // The lane has this lease, but another server granted it. Its holder's earlier commits may be lost.
+    let of_another_server = token ^ (1 << Token::RANDOM_BITS);
+    db.sql(&format!("UPDATE outbox_lanes SET token = {of_another_server}")).await;
+    assert!(begin(of_another_server).await.is_err_and(|error| error.kind() == ErrorKind::LeaseLost));
+}
+
+/// An asynchronous standby has the lease and lacks the handler's commit. It is promoted, and then gets the turn's record.
+async fn a_handler_whose_commit_was_lost_runs_again(old: Db) {
+    let (gate, link, proxy) = (Gate::default(), Proxy::to(&old.url).await, Proxy::to(&old.url).await);
+    let spy = gate.holds(|_| true);
+    old.sql(EFFECTS).await;
+    let config = spy.config(&["postgres"]).ignore(["test.billed.v1"]).lease(HOUR).handler_timeout(HOUR);
+    let _relay = Db::connect(&proxy.url).await.start(config).await;
+    old.send(Step::new("a", 1)).await;
+    spy.started("write", 1).await;
+    let standby = Server::beside(&link.url, "postgres", "").await;
+    let new = Db::connect(&standby.url).await;
+    link.take_down();
+
+    // This keeps the turn's record from the old primary.
+    let mut lock = old.begin().await;
+    lock.sql("SELECT FROM outbox_lanes FOR UPDATE").await.unwrap();
+    gate.open();
+    until("the handler has committed", async || old.count("effects").await == 1).await;
+    until_a_statement_waits(&old).await;
+    new.sql("SELECT pg_promote()").await;
+    proxy.move_to(&new.url);
+    proxy.cut();
+    new.drained().await;
+    assert_eq!(new.ints("SELECT n FROM effects").await, [1]);
 }
 
 /// The former primary does not know the lease, so it refuses a checkpoint. The turn's last write then reaches the new one.
@@ -89,23 +125,17 @@ async fn work_that_one_server_refuses_is_recorded_whole_by_the_other(db: Db) {
 }
 
 /// The first copy may be only on a primary that is being replaced. To acknowledge the second there would lose both.
-#[test]
-#[ignore = "needs PostgreSQL: run scripts/test"]
-fn a_duplicate_is_not_acknowledged_without_the_synchronous_standby() {
-    outbox_tests::run(Kind::Sqlite, async |_| {
-        let server = Server::start("postgres").await;
-        let db = Db::connect(&server.url).await;
-        db.migrate().await.unwrap();
-        let copy = || [Incoming::new("peer", "1", "test.shipped.v1", "{}")];
-        db.receive(copy()).await.unwrap();
-        db.sql("ALTER SYSTEM SET synchronous_standby_names = 'gone'").await;
-        server.run("stop").await;
-        server.run("start").await;
-        let db = Db::connect(&server.url).await;
-        let is_waiting = async || db.count("pg_stat_activity WHERE wait_event = 'SyncRep'").await > 0;
-        tokio::select! {
-            receipts = db.receive(copy()) => panic!("it answered {receipts:?}"),
-            () = until("its commit waits for the standby", is_waiting) => {}
-        }
-    });
+async fn a_duplicate_is_not_acknowledged_without_the_synchronous_standby(db: Db) {
+    let copy = || [Incoming::new("peer", "1", "test.shipped.v1", "{}")];
+    db.receive(copy()).await.unwrap();
+    db.sql("ALTER SYSTEM SET synchronous_standby_names = 'gone'").await;
+    db.sql("SELECT pg_reload_conf()").await;
+    // The server takes up the setting a moment after its sessions do, and a checkpoint comes after that.
+    until("it has reloaded", async || db.sql("SHOW synchronous_standby_names").await == [["gone"]]).await;
+    db.sql("CHECKPOINT").await;
+    let is_waiting = async || db.count("pg_stat_activity WHERE wait_event = 'SyncRep'").await > 0;
+    tokio::select! {
+        receipts = db.receive(copy()) => panic!("it answered {receipts:?}"),
+        () = until("its commit waits for the standby", is_waiting) => {}
+    }
 }

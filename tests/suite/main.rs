@@ -1,5 +1,18 @@
 //! The conformance suite. Each test is written once, and runs on every database that it concerns.
 
+/// Runs each test on a PostgreSQL server of its own, with the options for all and then its own.
+macro_rules! on_own_servers {
+    ($for_all:literal; $($test:ident: $options:literal),+ $(,)?) => {
+        mod postgres {$(
+            #[test]
+            #[ignore = "needs PostgreSQL: run scripts/test"]
+            fn $test() {
+                outbox_tests::run_on_own_postgres(concat!($for_all, $options), super::$test)
+            }
+        )+}
+    };
+}
+
 mod admin;
 mod backlog;
 

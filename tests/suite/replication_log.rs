@@ -14,19 +14,7 @@ use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions, PgSslMode};
 
 use crate::prelude::*;
 
-macro_rules! on_own_servers {
-    ($($test:ident: $options:literal),+ $(,)?) => {
-        mod postgres {$(
-            #[test]
-            #[ignore = "needs PostgreSQL: run scripts/test"]
-            fn $test() {
-                outbox_tests::run_on_own_postgres(concat!("-c wal_level=logical ", $options), super::$test)
-            }
-        )+}
-    };
-}
-
-on_own_servers!(
+on_own_servers!("-c wal_level=logical ";
     a_plain_insert_is_delivered_without_a_poll_or_a_notification: "",
     an_idle_relay_hardly_polls: "-c shared_preload_libraries=pg_stat_statements",
     start_names_all_that_the_server_lacks: "-c wal_level=replica -c max_replication_slots=0",

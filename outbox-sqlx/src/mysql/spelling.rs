@@ -63,6 +63,8 @@ pub const SPELLING: Spelling = Spelling {
     incoming: "b.{0}",
     insert_new: "INSERT IGNORE INTO {0}",
 
+    // Replication requires each server to have its own.
+    server_run: "CAST(@@global.server_id AS SIGNED)",
     // An administrator's account can write to a read-only server, so waiting for an error is not enough.
     is_read_only: "concat(@@global.read_only, '') NOT IN ('0', 'OFF')",
     is_captured: "1 = 0",

@@ -70,6 +70,7 @@ pub const SPELLING: Spelling = Spelling {
     incoming: "excluded.{0}",
     insert_new: "INSERT INTO {0} ON CONFLICT DO NOTHING",
 
+    server_run: "(date_part('epoch', pg_postmaster_start_time()) * 1000)::bigint",
     is_read_only: "current_setting('transaction_read_only') = 'on'",
     // The publication and the temporary slot through which relays follow the log publish nothing.
     is_captured: "EXISTS (SELECT FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid \

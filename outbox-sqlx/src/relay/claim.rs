@@ -64,7 +64,7 @@ pub async fn claim(
     let agendas =
         read_agendas(&mut conn, &roster.topology, &mut due, per_lane, Bodies::up_to(capacity.largest_body)).await?;
 
-    let (token, mut locked) = (Token::ordinary(), Locked::default());
+    let (token, mut locked) = (Token::ordinary(clock.server), Locked::default());
     for lane in &mut due {
         lane.lease(token, clock.now + context.timing.lease);
         locked.put(lane.clone());

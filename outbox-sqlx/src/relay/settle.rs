@@ -14,7 +14,7 @@ use crate::{
     tables::{
         lanes::{self, Change, Locked},
         letters::{self, LaneLetter, LetterKey},
-        state,
+        state::{self, Clock},
     },
 };
 
@@ -51,9 +51,15 @@ async fn settle_short(context: &Context, settlements: &[&Settlement]) -> Result<
 async fn settle_locked(context: &Context, settlements: &[&Settlement]) -> Result<Vec<Recorded>> {
     let mut conn = context.db.begin().await?;
     let mut lanes = Locked::by_lease(&mut conn, settlements.iter().map(|one| (&one.id, one.token)).collect()).await?;
-    let now = state::clock(&mut conn).await?.now;
+    let Clock { now, server, .. } = state::clock(&mut conn).await?;
     let (mut answers, mut effects) = (Vec::new(), Effects::default());
-    for settlement in settlements {
+    for &settlement in settlements {
+        let is_granted_here = settlement.token.server() == server;
+        let given_back = if is_granted_here { None } else { settlement.only_giving_back() };
+        let Some(settlement) = (if is_granted_here { Some(settlement) } else { given_back.as_ref() }) else {
+            answers.push(Recorded::Stale);
+            continue;
+        };
         let mut answer = Recorded::Stale;
         lanes.update(&settlement.id, |lane| {
             let change;
@@ -130,11 +136,12 @@ pub async fn renew(context: &Context, leases: &[Renewal]) -> Result<Vec<Renewed>
     let mut conn = context.vital_db.begin().await?;
     let mut lanes =
         Locked::by_lease(&mut conn, leases.iter().map(|lease| (&lease.lane, lease.token)).collect()).await?;
-    let until = state::clock(&mut conn).await?.now + context.timing.lease;
+    let Clock { now, server, .. } = state::clock(&mut conn).await?;
+    let until = now + context.timing.lease;
     let renew = |lease: &Renewal| {
         let mut answer = Renewed::Lost;
         lanes.update(&lease.lane, |lane| {
-            if lane.token != Some(lease.token) {
+            if lane.token != Some(lease.token) || lease.token.server() != server {
                 return Change::None;
             }
             lane.renew(until, lease.running.clone());

@@ -76,7 +76,7 @@ impl Router {
         after.next_position = plan.next_position;
         after.blocked = plan.blocks;
 
-        let (token, lease_ends) = (Token::ordinary(), before.now + context.timing.lease);
+        let (token, lease_ends) = (Token::ordinary(before.server), before.now + context.timing.lease);
         // Each step asks about the one before it, which both orders the locks and skips the rest without the route lock.
         // Dividing by zero undoes it all if a row has gone since it was read.
         let write = Query::new(

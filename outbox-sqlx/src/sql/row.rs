@@ -154,6 +154,7 @@ cells! { int:
     outbox::store::Position = StoredNumber::decode;
     outbox::store::RosterVersion = StoredNumber::decode;
     outbox::store::Seq = StoredNumber::decode;
+    outbox::store::ServerRun = StoredNumber::decode;
     outbox::store::Token = StoredNumber::decode;
 }
 

@@ -103,6 +103,8 @@ spelling! {
     /// Inserts the rows whose keys do not exist, and counts only those.
     insert_new(table_and_values),
 
+    /// A number that is another after a failover, and where the database can tell, after a restart.
+    server_run,
     /// A condition: this server refuses writes, or should.
     is_read_only,
     /// A condition: something other than a relay may publish rows of `outbox` before they are routed.

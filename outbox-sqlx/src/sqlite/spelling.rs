@@ -57,6 +57,7 @@ pub const SPELLING: Spelling = Spelling {
     incoming: "excluded.{0}",
     insert_new: "INSERT INTO {0} ON CONFLICT DO NOTHING",
 
+    server_run: "0",
     is_read_only: "1 = 0",
     is_captured: "1 = 0",
     last_seq: "NULL",

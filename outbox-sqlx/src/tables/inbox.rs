@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use outbox::store::{Token, micros};
+use outbox::store::micros;
 use uuid::Uuid;
 
 use crate::sql::{Batch, Executor, Query, Result};
@@ -27,7 +27,8 @@ pub async fn remember(
     if by_id.is_empty() {
         return Ok(HashSet::new());
     }
-    let (ids, token) = (Batch::default().text("id", by_id.keys().cloned()), Token::ordinary());
+    let (ids, token) =
+        (Batch::default().text("id", by_id.keys().cloned()), Uuid::new_v4().as_u64_pair().1.cast_signed());
     let sql = "INSERT INTO @inbox (id, expires_at, token) SELECT b.id, @now + $1, $2 FROM @batch @on_conflict_ignore(@inbox, id)";
     executor
         .execute(Query::new("remember inbox ids", sql).bind(micros(retention)).bind(token).batch(ids.clone()))

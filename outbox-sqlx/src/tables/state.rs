@@ -2,7 +2,7 @@
 
 use outbox::{
     Error,
-    store::{BackfillId, DbTime, Location, Position, RosterVersion, Seq},
+    store::{BackfillId, DbTime, Location, Position, RosterVersion, Seq, ServerRun},
 };
 
 use crate::sql::{Conn, Query, Result, row};
@@ -19,6 +19,7 @@ row! {
         /// Belongs to [`lanes`](super::lanes), which notes here whether it must look further than its rows.
         pub lanes_note: bool = "s.packed",
         pub now: DbTime = "@now",
+        pub server: ServerRun = "@server_run",
         is_read_only: bool = "CASE WHEN @is_read_only THEN 1 ELSE 0 END",
     }
 }
@@ -47,6 +48,7 @@ row! {
 row! {
     pub struct Clock {
         pub now: DbTime = "@now",
+        pub server: ServerRun = "@server_run",
         pub roster: RosterVersion = "s.roster",
         is_read_only: bool = "CASE WHEN @is_read_only THEN 1 ELSE 0 END",
     }

@@ -263,7 +263,29 @@ impl PartialOrd for LaneNumber {
     }
 }
 
+/// Tells one database server from the next after a failover, and where possible one run of a server from the next. Either can
+/// lack the last commits of the one before.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ServerRun(i64);
+
+impl ServerRun {
+    /// How many there are.
+    pub const COUNT: i64 = 1 << (63 - Token::RANDOM_BITS);
+}
+
+impl StoredNumber for ServerRun {
+    fn encode(self) -> i64 {
+        self.0
+    }
+
+    fn decode(stored: i64) -> Self {
+        Self(stored.rem_euclid(Self::COUNT))
+    }
+}
+
 /// Names one lease. A write under any other token than the lane's changes nothing.
+///
+/// Its high bits are the [`ServerRun`] that granted it, and only there is the lease's work recorded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Token {
     Ordinary(i64),
@@ -272,12 +294,23 @@ pub enum Token {
 }
 
 impl Token {
-    pub fn ordinary() -> Self {
-        Self::Ordinary(random())
+    pub const RANDOM_BITS: u32 = 42;
+
+    pub fn ordinary(server: ServerRun) -> Self {
+        Self::Ordinary(Self::number(server))
     }
 
-    pub fn bulk() -> Self {
-        Self::Bulk(random())
+    pub fn bulk(server: ServerRun) -> Self {
+        Self::Bulk(Self::number(server))
+    }
+
+    fn number(server: ServerRun) -> i64 {
+        (server.0 << Self::RANDOM_BITS) | (random() % (1 << Self::RANDOM_BITS)).max(1)
+    }
+
+    pub fn server(self) -> ServerRun {
+        let (Self::Ordinary(number) | Self::Bulk(number)) = self;
+        ServerRun(number >> Self::RANDOM_BITS)
     }
 }
 

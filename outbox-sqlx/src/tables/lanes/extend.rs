@@ -90,7 +90,8 @@ pub async fn extend(
     if !to_pack.is_empty() || (state.lanes_note && !extensions.is_empty()) {
         let subscribers: Vec<Arc<str>> = roster.topology.subscribers.keys().map(|name| name.as_str().into()).collect();
         let mut packs = Packs::read(conn, subscribers.iter().collect(), Lock::Wait).await?;
-        let (new, token) = (make_room(conn, &mut packs, &mut extensions, to_pack, state.now).await?, Token::bulk());
+        let (new, token) =
+            (make_room(conn, &mut packs, &mut extensions, to_pack, state.now).await?, Token::bulk(state.server));
         extended.claims.extend(new.into_iter().filter_map(|one| claim(one, roster, token, lease_ends)));
         extended.claims.iter().for_each(|claim| packs.add(&claim.lane, lease_ends));
         if !extended.claims.is_empty() {
@@ -100,7 +101,7 @@ pub async fn extend(
         pack_writes.extend(packs.write());
     }
     pack_writes.extend(writes(state));
-    let token = Token::ordinary();
+    let token = Token::ordinary(state.server);
     let holders = write_rows(conn, pack_writes, &extensions, state.now, token, lease_ends).await?;
     Ok(extended.with_rows(extensions, holders, roster, token, lease_ends))
 }

@@ -151,9 +151,11 @@ pub async fn delete_finished(conn: &mut Conn, mut lanes: Vec<(&LaneId, Token, Po
         "delete finished lanes",
         "DELETE FROM @lanes t WHERE ctid = ANY(ARRAY(SELECT t.ctid FROM @batch, LATERAL (SELECT ctid FROM @lanes t
              WHERE @on_key AND t.token = b.token AND t.tail < b.head AND t.letters = 0 AND t.progress IS NULL
-             OFFSET 0 FOR UPDATE) t))
+             AND @is_granted_here OFFSET 0 FOR UPDATE) t))
          RETURNING @columns",
     );
-    let deleted = conn.fetch::<Holder>(query.define("on_key", rows::ON_KEY).batch(batch)).await?;
+    let query =
+        query.define("on_key", rows::ON_KEY).define("is_granted_here", super::queries::is_granted_here("b.token"));
+    let deleted = conn.fetch::<Holder>(query.batch(batch)).await?;
     Ok(deleted.into_iter().map(Holder::into_id).collect())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use outbox::{
     status::LaneState,
-    store::{DbTime, Due, LaneId, LaneNumber, Position, StoredNumber, WakeEpoch},
+    store::{DbTime, Due, LaneId, LaneNumber, Position, ServerRun, StoredNumber, Token, WakeEpoch},
 };
 
 use super::{
@@ -24,11 +24,19 @@ pub fn first_due(subscriber: &str, first: &str, last: &str) -> String {
     )
 }
 
-/// A subquery for the token of the lease that a lane is under. The arguments are SQL.
+/// A condition on a token: this run of this server granted it. The argument is SQL.
+pub(super) fn is_granted_here(token: &str) -> String {
+    let (bits, count) = (Token::RANDOM_BITS, ServerRun::COUNT);
+    format!("(CASE WHEN {token} < 0 THEN -1 - {token} ELSE {token} END >> {bits}) = @server_run % {count}")
+}
+
+/// A subquery for the token of the lease that a lane is under. One from before a failover counts as none, since its holder's
+/// earlier commits may be lost. The arguments are SQL.
 pub fn lease_holder(number: &str, subscriber: &str) -> String {
-    let pack = packs::NUMBER.encode();
+    let (pack, is_granted_here) = (packs::NUMBER.encode(), is_granted_here("token"));
     format!(
-        "(SELECT token FROM @lanes WHERE lane IN ({number}, {pack}) AND subscriber = {subscriber} ORDER BY lane DESC LIMIT 1)"
+        "(SELECT CASE WHEN {is_granted_here} THEN token END FROM @lanes
+          WHERE lane IN ({number}, {pack}) AND subscriber = {subscriber} ORDER BY lane DESC LIMIT 1)"
     )
 }
 
