@@ -4,7 +4,8 @@
 //!
 //! - The marks come first, so that a second run waits for the fate of the first.
 //! - The leases are checked once the marks are written. A lease that is another's may have let that relay finish the message
-//!   and have its mark pruned, or may be from before a failover, when the position was another message's.
+//!   and have its mark pruned, or may be from before a failover, when the position was another message's or the
+//!   commit for the message before was lost.
 //! - A mark that exists is believed only on a server that has the lease. A former primary may have a commit that its standby
 //!   never got, and the handler's writes would be lost with it.
 //! - Something is read just before the commit. After an error that the handler swallowed, a commit would roll back and
