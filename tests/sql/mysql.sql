@@ -432,7 +432,9 @@ SELECT t.lane AS c0, t.subscriber AS c1, t.head AS c2, t.tail AS c3, t.pending A
     t.step AS c7, t.deaths AS c8, t.letters AS c9, t.progress AS c10, t.trouble AS c11, abs(t.fair) AS c12
     FROM JSON_TABLE(?, '$[*]' COLUMNS (lane bigint PATH '$.c0', subscriber varchar(128) CHARACTER SET utf8mb4 COLLATE
     utf8mb4_bin PATH '$.c1', token bigint PATH '$.c2')) b STRAIGHT_JOIN `outbox_lanes` t FORCE INDEX (PRIMARY) ON t.lane
-    = b.lane AND t.subscriber = b.subscriber AND t.token = b.token FOR UPDATE /*!80001 OF t */;
+    = b.lane AND t.subscriber = b.subscriber AND t.token = b.token AND (SELECT 1
+    FROM `outbox_lanes` t FORCE INDEX (PRIMARY)
+    WHERE t.lane = b.lane AND t.subscriber = b.subscriber AND t.token = b.token) = 1 FOR UPDATE /*!80001 OF t */;
 
 -- lock timers
 INSERT INTO `outbox_timers` (id, name, due_at, seq, message) SELECT b.id, b.name, b.due_at, b.seq, b.message

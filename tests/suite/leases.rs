@@ -15,7 +15,7 @@ databases!(
     one_refused_row_does_not_hold_up_its_group,
 );
 databases!([postgres, pgbouncer, mysql]: a_frozen_relay_loses_its_locks);
-databases!([postgres]: a_lost_lease_does_not_wait_for_the_lanes_new_holder);
+databases!([postgres, mysql]: a_lost_lease_does_not_wait_for_the_lanes_new_holder);
 
 const LEASE: Duration = ms(1500);
 
@@ -152,7 +152,7 @@ async fn a_lost_lease_does_not_wait_for_the_lanes_new_holder(db: Db) {
     db.sql("INSERT INTO outbox_lanes (lane, subscriber, head, tail, pending, due_at, token) VALUES (1, 'main', 1, 1, 1, 1, 8)")
         .await;
     let mut new_holder = db.begin().await;
-    new_holder.sql("SELECT FROM outbox_lanes FOR UPDATE").await.unwrap();
+    new_holder.sql("SELECT lane FROM outbox_lanes FOR UPDATE").await.unwrap();
     let (session, lane) = (session(&db), LaneId { subscriber: "main".into(), number: LaneNumber::decode(1) });
     let lost = [Renewal { lane, token: Token::Ordinary(7), running: None }];
     tokio::select! {

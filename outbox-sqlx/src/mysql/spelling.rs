@@ -55,6 +55,8 @@ pub const SPELLING: Spelling = Spelling {
     lookup_by: "@batch STRAIGHT_JOIN {1} t FORCE INDEX ({0}) ON {2}",
     // MySQL refuses to lock the batch too. MariaDB has no `OF`, and skips a comment with that version.
     lookup_locked: "@lookup({0}, {1}) FOR UPDATE /*!80001 OF t */",
+    // InnoDB waits for a row's lock before it tests the row. The subquery takes no lock, and is tested before the join.
+    lookup_locked_if: "@lookup_locked({0}, {1} AND {2} AND (SELECT 1 FROM {0} t FORCE INDEX (PRIMARY) WHERE {1} AND {2}) = 1)",
     lookup_unless_locked: "@lookup_locked({0}, {1}) SKIP LOCKED",
     delete_matching: "DELETE t FROM @lookup({0}, {1})",
     delete_range: "DELETE t FROM {0} t FORCE INDEX (PRIMARY) WHERE {1}",

@@ -61,6 +61,7 @@ pub const SPELLING: Spelling = Spelling {
     lookup: "@batch, LATERAL (SELECT * FROM {0} t WHERE {1} OFFSET 0) t",
     lookup_by: "@lookup({1}, {2})",
     lookup_locked: "@batch, LATERAL (SELECT * FROM {0} t WHERE {1} OFFSET 0 FOR UPDATE) t",
+    lookup_locked_if: "@lookup_locked({0}, {1} AND {2})",
     lookup_unless_locked: "@batch, LATERAL (SELECT * FROM {0} t WHERE {1} OFFSET 0 FOR UPDATE SKIP LOCKED) t",
     delete_matching: "DELETE FROM {0} WHERE ctid = ANY(ARRAY(\
                       SELECT t.ctid FROM @batch, LATERAL (SELECT ctid FROM {0} t WHERE {1} OFFSET 0) t))",

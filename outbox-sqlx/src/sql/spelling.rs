@@ -88,6 +88,8 @@ spelling! {
     lookup_by(index, table, on),
     /// As `lookup`, locking the rows in the batch's order. It ends the statement.
     lookup_locked(table, on),
+    /// As `lookup_locked`, for the rows that meet a condition. It does not wait for the lock of a row that does not meet it.
+    lookup_locked_if(table, on, condition),
     /// As `lookup_locked`, leaving out the rows that are locked.
     lookup_unless_locked(table, on),
     /// Deletes the rows that `lookup` would find.

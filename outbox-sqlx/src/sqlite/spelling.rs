@@ -48,6 +48,7 @@ pub const SPELLING: Spelling = Spelling {
     lookup: "@batch CROSS JOIN {0} t ON {1}",
     lookup_by: "@lookup({1}, {2})",
     lookup_locked: "@lookup({0}, {1})",
+    lookup_locked_if: "@lookup({0}, {1} AND {2})",
     lookup_unless_locked: "@lookup({0}, {1})",
     delete_matching: "DELETE FROM {0} WHERE rowid IN (SELECT t.rowid FROM @lookup({0}, {1}))",
     delete_range: "DELETE FROM {0} AS t WHERE {1}",

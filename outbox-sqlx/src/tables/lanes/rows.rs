@@ -94,7 +94,7 @@ pub async fn lock_leased(conn: &mut Conn, mut leases: Vec<(&LaneId, Token)>) -> 
     leases.sort_by_key(|(id, _)| *id);
     leases.dedup();
     let query =
-        Query::new("lock leased lanes", "SELECT @columns FROM @lookup_locked(@lanes, @on_key AND t.token = b.token)");
+        Query::new("lock leased lanes", "SELECT @columns FROM @lookup_locked_if(@lanes, @on_key, t.token = b.token)");
     let batch = keys(leases.iter().map(|(id, _)| *id)).int("token", leases.iter().map(|(_, token)| *token));
     let lanes = fetch(conn, query.define("on_key", ON_KEY).batch(batch)).await?;
     Ok(lanes.into_iter().map(|lane| (lane.id.clone(), lane)).collect())
