@@ -185,10 +185,10 @@ impl Router {
         let outcome = self.operations.run_within(time_limit, Operation::Route, self.store.route(request)).await;
         let has_timed_out = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Timeout);
         rhythm.timeouts = if has_timed_out { rhythm.timeouts + 1 } else { 0 };
-        if outcome.is_ok() && self.operations.is_timely(sent) {
-            rhythm.batch_limit.grow();
-        } else {
-            rhythm.batch_limit.shrink();
+        match &outcome {
+            Ok(Some(routed)) => rhythm.batch_limit.record(routed.count, self.operations.is_timely(sent)),
+            Ok(None) => {}
+            Err(_) => rhythm.batch_limit.record(most_messages, false),
         }
         let Some(Routed { count, lanes, more, mut claims, unclaimed, untaken }) = outcome? else {
             // Another relay is routing. Polling finds whatever it leaves.

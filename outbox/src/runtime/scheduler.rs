@@ -9,6 +9,7 @@
 //! - A turn starts only while fewer than `concurrency` are counted. Up to `max_slow` slow turns are not counted.
 //! - No turn starts, and nothing is claimed, while too much finished work waits to be recorded.
 //! - Nothing is claimed while the application's runtime does not run the runners, as when its threads are blocked.
+//! - Nothing is claimed for a while after a claim that used up much of its lease.
 //! - Fresh lanes go first, but retries get one claim and one start in every [`RETRY_SHARE`].
 
 mod claiming;
@@ -112,6 +113,8 @@ pub struct Scheduler<T> {
     /// Whether the database may have due lanes.
     due: ByPriority<bool>,
     is_claiming: bool,
+    /// No claim begins before this.
+    rests_until: Instant,
     queues: ByPriority<VecDeque<Queued<T>>>,
     running: ByPriority<usize>,
     /// How many of the running turns are slow.
@@ -154,6 +157,7 @@ impl<T> Scheduler<T> {
             bounds,
             due: ByPriority::default(),
             is_claiming: false,
+            rests_until: now,
             queues: ByPriority::default(),
             running: ByPriority::default(),
             slow: ByPriority::default(),
@@ -265,7 +269,8 @@ impl<T> Scheduler<T> {
         });
         // From then on, batches that hang no longer keep it from filling its other places.
         let stops_waiting = Some(self.last_finish + PATIENCE).filter(|&time| time > now && self.has_due_lanes());
-        deadlines.chain(stops_waiting.filter(|_| self.bounds.largest_batch > 1)).min()
+        let rest_ends = Some(self.rests_until).filter(|&time| time > now);
+        deadlines.chain(stops_waiting.filter(|_| self.bounds.largest_batch > 1)).chain(rest_ends).min()
     }
 
     /// How many new runners the caller must start. Each calls [`start_turn`](Self::start_turn) until it gets `None`.

@@ -1,5 +1,7 @@
 //! How much work a scheduler takes on, by a claim or from the router.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::{Admission, PATIENCE, Scheduler, count_choice, order};
@@ -7,6 +9,12 @@ use crate::{
     runtime::pace::WINDOW,
     store::{Capacity, Priority, SMALL_BODY},
 };
+
+/// After a claim that overran, the next waits this many times as long. On an overloaded database it would take over lanes
+/// whose turns are still being recorded, and slow down the recording of the rest, until no turn at all was recorded in time.
+const REST_FACTOR: u32 = 4;
+/// A process that was frozen during a claim must not stay idle for several times as long.
+const LONGEST_REST: Duration = Duration::from_secs(10);
 
 impl<T> Scheduler<T> {
     fn batch_size(&self) -> usize {
@@ -100,7 +108,7 @@ impl<T> Scheduler<T> {
 
     /// What is worth claiming now, if anything.
     pub fn wanted_claim(&self, admission: Admission, now: Instant) -> Option<(Priority, Capacity)> {
-        if self.stuck_since.is_some() {
+        if self.stuck_since.is_some() || now < self.rests_until {
             return None;
         }
         let mut due = order(self.claims_since_retry).into_iter().filter(|&priority| self.due[priority]);
@@ -123,22 +131,27 @@ impl<T> Scheduler<T> {
         Some((priority, capacity))
     }
 
-    /// `pending` has the number of pending messages of each lane that was claimed.
-    pub fn end_claim(&mut self, priority: Priority, capacity: &Capacity, pending: &[u64], was_timely: bool) {
+    /// `pending` has the number of pending messages of each lane that was claimed. `overran` is how long the claim took, if
+    /// that left its leases too little time to be renewed.
+    pub fn end_claim(
+        &mut self,
+        priority: Priority,
+        capacity: &Capacity,
+        pending: &[u64],
+        overran: Option<Duration>,
+        now: Instant,
+    ) {
         self.is_claiming = false;
-        if was_timely {
-            self.batch_limit.grow()
-        } else {
-            self.batch_limit.shrink()
-        }
+        self.rests_until = now + overran.unwrap_or_default().saturating_mul(REST_FACTOR).min(LONGEST_REST);
         self.due[priority] |= pending.len() >= capacity.lanes;
-        let wanted = pending.iter().map(|&pending| (pending as usize).clamp(1, capacity.per_lane));
-        self.depth = wanted.sum::<usize>().checked_div(pending.len()).unwrap_or(self.depth);
+        let wanted: usize = pending.iter().map(|&pending| (pending as usize).clamp(1, capacity.per_lane)).sum();
+        self.batch_limit.record(wanted.min(capacity.messages), overran.is_none());
+        self.depth = wanted.checked_div(pending.len()).unwrap_or(self.depth);
     }
 
-    pub fn claim_failed(&mut self, priority: Priority) {
+    pub fn claim_failed(&mut self, priority: Priority, capacity: &Capacity) {
         self.is_claiming = false;
-        self.batch_limit.shrink();
+        self.batch_limit.record(capacity.messages, false);
         self.due[priority] = true;
     }
 }

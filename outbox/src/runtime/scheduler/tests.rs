@@ -157,32 +157,42 @@ fn due_lanes_go_before_the_routers_but_due_retries_do_not() {
     assert_eq!((scheduler.offer(open, now), scheduler.wanted_claim(Admission::Closed, now)), (None, None));
     let mut claim = |lanes| {
         let (priority, capacity) = scheduler.begin_claim(open, now)?;
-        scheduler.end_claim(priority, &capacity, &vec![1; lanes], true);
+        scheduler.end_claim(priority, &capacity, &vec![1; lanes], None, now);
         Some(priority)
     };
     let [fresh, retry] = Priority::ALL.map(Some);
     assert_eq!([4, 4, 4, 4, 3, 3, 0].map(&mut claim), [fresh, fresh, fresh, retry, fresh, retry, None]);
 }
 
+fn begin_fresh_claim(scheduler: &mut Scheduler<()>, now: Instant) -> Option<Capacity> {
+    scheduler.lanes_due(Priority::Fresh);
+    scheduler.begin_claim(Admission::Open, now).map(|(_, capacity)| capacity)
+}
+
 #[test]
-fn claims_follow_the_depth_of_lanes_and_shrink_after_trouble() {
+fn claims_follow_the_depth_of_lanes_and_shrink_after_a_failure() {
     let now = Instant::now();
     let mut scheduler = paced(MS, now);
-    scheduler.lanes_due(Priority::Fresh);
-    let (priority, first) = scheduler.begin_claim(Admission::Open, now).unwrap();
-    scheduler.end_claim(priority, &first, &[4, 6], false);
-    let mut next = |fails| {
-        scheduler.lanes_due(priority);
-        let (_, capacity) = scheduler.begin_claim(Admission::Open, now)?;
-        if fails {
-            scheduler.claim_failed(priority)
-        } else {
-            scheduler.end_claim(priority, &capacity, &[], true)
-        }
-        assert_eq!(scheduler.has_due_lanes(), fails);
-        Some(capacity)
-    };
-    assert_eq!([true, false, false].map(&mut next), [capacity(10, 50, 50), capacity(5, 25, 25), capacity(10, 50, 50)]);
+    let first = begin_fresh_claim(&mut scheduler, now).unwrap();
+    scheduler.end_claim(Priority::Fresh, &first, &[4, 6], None, now);
+    let second = begin_fresh_claim(&mut scheduler, now);
+    assert_eq!(second, capacity(20, 100, 100));
+    scheduler.claim_failed(Priority::Fresh, &second.unwrap());
+    assert!(scheduler.has_due_lanes());
+    assert_eq!(begin_fresh_claim(&mut scheduler, now), capacity(10, 50, 50));
+}
+
+#[test]
+fn a_claim_that_overran_is_followed_by_a_rest_and_by_one_of_half_its_size() {
+    for (took, rest) in [(500 * MS, 2000 * MS), (3_600_000 * MS, 10_000 * MS)] {
+        let now = Instant::now();
+        let mut scheduler = paced(MS, now);
+        let first = begin_fresh_claim(&mut scheduler, now).unwrap();
+        scheduler.end_claim(Priority::Fresh, &first, &[1; 40], Some(took), now);
+        assert_eq!(begin_fresh_claim(&mut scheduler, now + rest - MS), None);
+        assert_eq!(scheduler.next_deadline(Admission::Open, now), Some(now + rest));
+        assert_eq!(begin_fresh_claim(&mut scheduler, now + rest), capacity(20, 20, 20));
+    }
 }
 
 #[test]
@@ -337,7 +347,7 @@ fn the_invariants_hold_under_random_events() {
                         "seed {seed}"
                     );
                     let pending = vec![random.u64(..9); random.usize(..=capacity.lanes)];
-                    scheduler.end_claim(priority, &capacity, &pending, random.bool());
+                    scheduler.end_claim(priority, &capacity, &pending, random.bool().then_some(Duration::ZERO), now);
                     pending.iter().for_each(|_| {
                         scheduler.enqueue(Ticket { size: random.usize(1..4), ..ticket(priority) }, (), now)
                     });
