@@ -1,16 +1,14 @@
 use std::time::Duration;
 
 use outbox::BoxError;
-use sqlx::{Executor, PgPool, Row, postgres::PgListener};
+use sqlx::{AssertSqlSafe, Executor, PgPool, Row, postgres::PgListener};
 use tokio::time::{sleep, timeout};
 
-use super::dialect::Postgres;
+use super::{dialect::Postgres, spelling::SPELLING};
 use crate::{
     attention::{Attention, Notice},
     sql::{Dialect, sibling},
 };
-
-pub const SERVER_STARTED: &str = "SELECT (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint";
 
 /// Polling covers the gaps, so a failure here costs only latency.
 pub async fn forever(application: &PgPool, channel: String, patience: Duration, attention: &Attention) {
@@ -46,7 +44,8 @@ async fn listen(
     }
     let mut listener = timeout(patience, PgListener::connect_with(&pool)).await??;
     listener.eager_reconnect(false);
-    let started: i64 = timeout(patience, listener.fetch_one(SERVER_STARTED)).await??.try_get(0)?;
+    let server_run = AssertSqlSafe(format!("SELECT {}", SPELLING.server_run));
+    let started: i64 = timeout(patience, listener.fetch_one(server_run)).await??.try_get(0)?;
     // A former primary that stays reachable would keep this connection for ever, and announce nothing.
     let check_server = || match *attention.server_started.lock() {
         Some(expected) if expected != started => Err("the connection leads to another server than the outbox's"),

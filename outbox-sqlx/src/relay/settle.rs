@@ -1,6 +1,6 @@
 //! Settle and renew: lock the lanes in one statement, and change them, if the lease still holds, in later ones.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use outbox::store::{
     DbTime, Draft, Due, FastPath, LaneId, Recorded, Renewal, Renewed, Settled, Settlement, Token, Work,
@@ -54,9 +54,14 @@ async fn settle_locked(context: &Context, settlements: &[&Settlement]) -> Result
     let Clock { now, server, .. } = state::clock(&mut conn).await?;
     let (mut answers, mut effects) = (Vec::new(), Effects::default());
     for &settlement in settlements {
-        let is_granted_here = settlement.token.server() == server;
-        let given_back = if is_granted_here { None } else { settlement.only_giving_back() };
-        let Some(settlement) = (if is_granted_here { Some(settlement) } else { given_back.as_ref() }) else {
+        let given_back;
+        let settlement = if settlement.token.server() == server {
+            settlement
+        } else if let Some(release) = settlement.without_its_work(Duration::ZERO, None) {
+            // The lease is from before a failover, so its handlers' commits and its checkpoints may have been lost.
+            given_back = release;
+            &given_back
+        } else {
             answers.push(Recorded::Stale);
             continue;
         };

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Error,
     status::LaneState,
-    store::{Leasing, Position, Recorded, Release, Settlement, StallReason, Wait, fitting},
+    store::{Leasing, Position, Recorded, Settlement, StallReason, fitting},
     telemetry::metrics,
 };
 
@@ -38,12 +38,17 @@ struct Submission {
 }
 
 enum Reply {
-    /// A checkpoint that is not recorded goes back to its turn.
-    Checkpoint(oneshot::Sender<Result<(), Box<Settlement>>>),
-    Finished {
-        blame: Blame,
-        on_recorded: Box<dyn FnOnce(Recorded) + Send>,
-    },
+    Checkpoint(oneshot::Sender<Checkpointed>),
+    Finished { blame: Blame, on_recorded: Box<dyn FnOnce(Recorded) + Send> },
+}
+
+/// What became of a checkpoint.
+#[derive(Debug)]
+pub enum Checkpointed {
+    Recorded,
+    /// It was not recorded, so its work goes back to its turn.
+    Refused(Box<Settlement>),
+    RelayEnded,
 }
 
 /// What a lane shows if its turn's work cannot be recorded.
@@ -66,11 +71,10 @@ impl Submitter {
         let _ = self.0.send(Submission { settlement, reply, strikes: 0 });
     }
 
-    /// Waits until the checkpoint is recorded. Gives it back if it is not, unless the relay has ended.
-    pub async fn checkpoint(&self, settlement: Settlement) -> Result<(), Option<Box<Settlement>>> {
+    pub async fn checkpoint(&self, settlement: Settlement) -> Checkpointed {
         let (sender, answer) = oneshot::channel();
         let _ = self.0.send(Submission { settlement, reply: Reply::Checkpoint(sender), strikes: 0 });
-        answer.await.map_err(|_| None)?.map_err(Some)
+        answer.await.unwrap_or(Checkpointed::RelayEnded)
     }
 }
 
@@ -145,11 +149,13 @@ impl Settler {
             }
         }
         let blame = match submission.reply {
-            Reply::Checkpoint(turn) => return drop(turn.send(Err(Box::new(submission.settlement)))),
+            Reply::Checkpoint(turn) => return drop(turn.send(Checkpointed::Refused(submission.settlement.into()))),
             Reply::Finished { blame, .. } => blame,
         };
         let wait = FIRST_WAIT.saturating_mul(2_u32.saturating_pow(blame.earlier_failures)).min(LONGEST_WAIT);
-        let bare = without_its_work(&submission.settlement, blame, wait, &error);
+        let Some(bare) = submission.settlement.without_its_work(wait, Some(unrecorded(blame, &error))) else {
+            return submission.answer(Recorded::Stale);
+        };
         match write(&*self.store, &self.operations, &[&bare]).await.as_deref() {
             Ok(&[recorded]) => {
                 self.health.report_unrecorded(bare.id, error, Instant::now() + wait + self.operations.timing.lease);
@@ -168,23 +174,16 @@ async fn write(store: &dyn Leasing, operations: &Operations, group: &[&Settlemen
     operations.run(Operation::Settle, store.settle(group)).await
 }
 
-/// The settlement that only releases the lane, and says why its work was not recorded.
-fn without_its_work(settlement: &Settlement, blame: Blame, wait: Duration, error: &Error) -> Settlement {
-    let stall = StallReason {
+/// What a lane shows once its turn's work has been given up.
+fn unrecorded(blame: Blame, error: &Error) -> StallReason {
+    StallReason {
         state: LaneState::Unrecorded,
         position: blame.position,
         handler: String::new(),
         attempts: blame.earlier_failures.saturating_add(1),
         // The database may have refused the very characters that its error quotes.
         error: format!("its outcome could not be recorded: {error}").replace(|c: char| !c.is_ascii() || c == '\0', "?"),
-    };
-    let release = settlement.release.as_ref().map(|release| Release {
-        wait: Wait::For(wait),
-        stall: Some(stall),
-        replays_remain: release.dead_letter_epoch > 0,
-        ..*release
-    });
-    Settlement { id: settlement.id.clone(), token: settlement.token, step: settlement.step, work: None, release }
+    }
 }
 
 impl Submission {
@@ -192,8 +191,10 @@ impl Submission {
         match self.reply {
             // After a failover, the server that does not know the lease may be the former primary. The turn's last write can
             // still reach the new one, and must then have this work too.
-            Reply::Checkpoint(turn) if recorded == Recorded::Stale => drop(turn.send(Err(Box::new(self.settlement)))),
-            Reply::Checkpoint(turn) => drop(turn.send(Ok(()))),
+            Reply::Checkpoint(turn) if recorded == Recorded::Stale => {
+                drop(turn.send(Checkpointed::Refused(self.settlement.into())))
+            }
+            Reply::Checkpoint(turn) => drop(turn.send(Checkpointed::Recorded)),
             Reply::Finished { on_recorded, .. } => {
                 if recorded == Recorded::Stale {
                     let (subscriber, lane) = (&*self.settlement.id.subscriber, self.settlement.id.number);

@@ -128,12 +128,11 @@ impl Settlement {
         (release.wait == Wait::ForMessages && !writes_more && !keeps_more).then_some(work.head)
     }
 
-    /// For a lease from before a failover. What its handlers committed, and its earlier checkpoints, may have been lost, so
-    /// nothing of the turn is recorded and the lane runs again at once. A checkpoint gives `None`.
-    pub fn only_giving_back(&self) -> Option<Self> {
+    /// The same release with nothing of the turn recorded, so that the lane runs again after `wait`. A checkpoint gives `None`.
+    pub fn without_its_work(&self, wait: Duration, stall: Option<StallReason>) -> Option<Self> {
         let release = self.release.as_ref()?;
-        let (wait, replays_remain) = (Wait::For(Duration::ZERO), release.dead_letter_epoch > 0);
-        let release = Release { wait, stall: None, replays_remain, ..*release };
+        let release =
+            Release { wait: Wait::For(wait), stall, replays_remain: release.dead_letter_epoch > 0, ..*release };
         Some(Self { id: self.id.clone(), token: self.token, step: self.step, work: None, release: Some(release) })
     }
 

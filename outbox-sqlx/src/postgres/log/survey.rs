@@ -6,7 +6,6 @@ use outbox::{Error, ErrorKind};
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    postgres::listen::SERVER_STARTED,
     relay::Context,
     sql::{Db, Planning, Query, Result, row},
 };
@@ -43,7 +42,7 @@ row! {
         free_slots: i64 = "current_setting('max_replication_slots')::bigint - (SELECT count(*) FROM pg_replication_slots)",
         /// It is `None` on a standby.
         flushed: Option<i64> = "CASE WHEN NOT pg_is_in_recovery() THEN (pg_current_wal_flush_lsn() - '0/0')::bigint END",
-        pub server_started: i64 = format!("({SERVER_STARTED})"),
+        pub server_started: i64 = "@server_run",
         process: Option<i64> = "s.active_pid::bigint",
         confirmed: Option<i64> = "(s.confirmed_flush_lsn - '0/0')::bigint",
         kept_from: Option<i64> = "(s.restart_lsn - '0/0')::bigint",

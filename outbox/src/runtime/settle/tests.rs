@@ -4,7 +4,7 @@ use super::*;
 use crate::{
     ErrorKind, Incoming,
     runtime::fake_store::{FakeStore, LEASE, operations},
-    store::{LaneId, Token, Work, fixtures::lane_id},
+    store::{LaneId, Release, Token, Wait, Work, fixtures::lane_id},
 };
 
 /// A finished turn of this subscriber that returned events of these sizes.
@@ -64,7 +64,8 @@ async fn a_settlement_that_keeps_failing_is_set_aside_and_shown() {
         assert_eq!((bare.len(), whole.len(), &**subscriber, release.wait), (1, 99, "bad", Wait::For(4 * FIRST_WAIT)));
         assert!(release.stall.is_some_and(|stall| stall.attempts == 3 && stall.error.ends_with("no grant ?")));
         assert!(health.health(None).to_string().contains("no grant"));
-        assert!(submitter.checkpoint(Settlement { release: None, ..settlement("bad", &[1]) }).await.is_err());
+        let checkpointed = submitter.checkpoint(Settlement { release: None, ..settlement("bad", &[1]) }).await;
+        assert!(matches!(checkpointed, Checkpointed::Refused(_)), "{checkpointed:?}");
         *store.fails.lock() = Box::new(|_| None);
         finish_all(&submitter, [settlement("good", &[1])], Blame::default()).await;
         assert!(!health.health(None).is_ready());

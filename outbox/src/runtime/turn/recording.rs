@@ -3,7 +3,7 @@
 use super::{Place, StartedTurn};
 use crate::{
     Failure,
-    runtime::{assignment::Task, call::Part, walk::End},
+    runtime::{assignment::Task, call::Part, settle::Checkpointed, walk::End},
     store::{Draft, MarkKind, Stored},
 };
 
@@ -37,10 +37,11 @@ impl StartedTurn {
 
     /// Records the work so far, and keeps the lease.
     pub(super) async fn checkpoint(&mut self, place: &Place<'_>) -> Result<(), End> {
-        let Err(unrecorded) = place.tools.submitter.checkpoint(self.walk.checkpoint()).await else { return Ok(()) };
-        // The checkpoint failed. Put the work back: the final settlement submits it again and handles the error.
-        if let Some(checkpoint) = unrecorded {
-            self.walk.put_back(*checkpoint);
+        match place.tools.submitter.checkpoint(self.walk.checkpoint()).await {
+            Checkpointed::Recorded => return Ok(()),
+            // The final settlement submits the work again, and handles the error.
+            Checkpointed::Refused(checkpoint) => self.walk.put_back(*checkpoint),
+            Checkpointed::RelayEnded => {}
         }
         Err(End::YIELD)
     }
