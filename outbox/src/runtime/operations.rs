@@ -52,6 +52,17 @@ impl Operation {
     }
 }
 
+/// Whether a route or a claim left its leases enough time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Timeliness {
+    /// It could have taken twice as long.
+    Early,
+    InTime,
+    Late {
+        by: Duration,
+    },
+}
+
 #[derive(Clone)]
 pub struct Operations {
     pub timing: Timing,
@@ -87,9 +98,14 @@ impl Operations {
         task.await.unwrap_or_else(|_| Err(Error::Stopped("the relay has stopped".into())))
     }
 
-    /// Whether leases that were asked for at `sent` have time left to be renewed.
-    pub fn is_timely(&self, sent: Instant) -> bool {
-        sent.elapsed() < self.timing.lease / 3
+    /// Judges a route or a claim that began at `sent`. After a third of their term, its leases need to be renewed.
+    pub fn timeliness(&self, sent: Instant) -> Timeliness {
+        let (took, allowed) = (sent.elapsed(), self.timing.lease / 3);
+        match took.checked_sub(allowed) {
+            Some(by) => Timeliness::Late { by },
+            None if took < allowed / 2 => Timeliness::Early,
+            None => Timeliness::InTime,
+        }
     }
 
     /// The wait after the database has failed this many times in a row.

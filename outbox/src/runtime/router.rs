@@ -186,9 +186,9 @@ impl Router {
         let has_timed_out = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Timeout);
         rhythm.timeouts = if has_timed_out { rhythm.timeouts + 1 } else { 0 };
         match &outcome {
-            Ok(Some(routed)) => rhythm.batch_limit.record(routed.count, self.operations.is_timely(sent)),
+            Ok(Some(routed)) => rhythm.batch_limit.succeeded(routed.count, self.operations.timeliness(sent)),
             Ok(None) => {}
-            Err(_) => rhythm.batch_limit.record(most_messages, false),
+            Err(_) => rhythm.batch_limit.failed(most_messages),
         }
         let Some(Routed { count, lanes, more, mut claims, unclaimed, untaken }) = outcome? else {
             // Another relay is routing. Polling finds whatever it leaves.

@@ -151,8 +151,7 @@ impl Worker {
         let claimed = operations.run(Operation::Claim, store.claim(&self.subscriber.name, priority, capacity)).await;
         let claims = claimed.inspect_err(|_| self.scheduler.lock().claim_failed(priority, capacity))?;
         let pending: Vec<_> = claims.iter().map(|claim| claim.lane.pending).collect();
-        let overran = (!operations.is_timely(sent)).then(|| sent.elapsed());
-        self.scheduler.lock().end_claim(priority, capacity, &pending, overran, Instant::now());
+        self.scheduler.lock().end_claim(priority, capacity, &pending, operations.timeliness(sent), Instant::now());
         if !claims.is_empty() {
             self.subscriber.probe_started(priority);
             // A poll reports only each subscriber's earliest due time, so these lanes masked later ones. Poll again.

@@ -6,13 +6,13 @@ use tokio::time::Instant;
 
 use super::{Admission, PATIENCE, Scheduler, count_choice, order};
 use crate::{
-    runtime::pace::WINDOW,
+    runtime::{operations::Timeliness, pace::WINDOW},
     store::{Capacity, Priority, SMALL_BODY},
 };
 
-/// After a claim that overran, the next waits this many times as long. On an overloaded database it would take over lanes
-/// whose turns are still being recorded, and slow down the recording of the rest, until no turn at all was recorded in time.
-const REST_FACTOR: u32 = 4;
+/// After a late claim, the next waits this many times the excess. On an overloaded database it would take over lanes whose
+/// turns are still being recorded, and slow down the recording of the rest, until no turn at all was recorded in time.
+const REST_FACTOR: u32 = 8;
 /// A process that was frozen during a claim must not stay idle for several times as long.
 const LONGEST_REST: Duration = Duration::from_secs(10);
 
@@ -131,27 +131,28 @@ impl<T> Scheduler<T> {
         Some((priority, capacity))
     }
 
-    /// `pending` has the number of pending messages of each lane that was claimed. `overran` is how long the claim took, if
-    /// that left its leases too little time to be renewed.
+    /// `pending` has the number of pending messages of each lane that was claimed.
     pub fn end_claim(
         &mut self,
         priority: Priority,
         capacity: &Capacity,
         pending: &[u64],
-        overran: Option<Duration>,
+        timeliness: Timeliness,
         now: Instant,
     ) {
         self.is_claiming = false;
-        self.rests_until = now + overran.unwrap_or_default().saturating_mul(REST_FACTOR).min(LONGEST_REST);
+        if let Timeliness::Late { by } = timeliness {
+            self.rests_until = now + by.saturating_mul(REST_FACTOR).min(LONGEST_REST);
+        }
         self.due[priority] |= pending.len() >= capacity.lanes;
         let wanted: usize = pending.iter().map(|&pending| (pending as usize).clamp(1, capacity.per_lane)).sum();
-        self.batch_limit.record(wanted.min(capacity.messages), overran.is_none());
+        self.batch_limit.succeeded(wanted.min(capacity.messages), timeliness);
         self.depth = wanted.checked_div(pending.len()).unwrap_or(self.depth);
     }
 
     pub fn claim_failed(&mut self, priority: Priority, capacity: &Capacity) {
         self.is_claiming = false;
-        self.batch_limit.record(capacity.messages, false);
+        self.batch_limit.failed(capacity.messages);
         self.due[priority] = true;
     }
 }

@@ -1,5 +1,8 @@
 use super::*;
-use crate::store::{Capacity, SMALL_BODY};
+use crate::{
+    runtime::operations::Timeliness,
+    store::{Capacity, SMALL_BODY},
+};
 
 const BOUNDS: Bounds =
     Bounds { concurrency: 4, max_slow: 16, batch_size: 100, largest_batch: 1, long_patience: Duration::from_secs(60) };
@@ -157,7 +160,7 @@ fn due_lanes_go_before_the_routers_but_due_retries_do_not() {
     assert_eq!((scheduler.offer(open, now), scheduler.wanted_claim(Admission::Closed, now)), (None, None));
     let mut claim = |lanes| {
         let (priority, capacity) = scheduler.begin_claim(open, now)?;
-        scheduler.end_claim(priority, &capacity, &vec![1; lanes], None, now);
+        scheduler.end_claim(priority, &capacity, &vec![1; lanes], Timeliness::Early, now);
         Some(priority)
     };
     let [fresh, retry] = Priority::ALL.map(Some);
@@ -174,7 +177,7 @@ fn claims_follow_the_depth_of_lanes_and_shrink_after_a_failure() {
     let now = Instant::now();
     let mut scheduler = paced(MS, now);
     let first = begin_fresh_claim(&mut scheduler, now).unwrap();
-    scheduler.end_claim(Priority::Fresh, &first, &[4, 6], None, now);
+    scheduler.end_claim(Priority::Fresh, &first, &[4, 6], Timeliness::Early, now);
     let second = begin_fresh_claim(&mut scheduler, now);
     assert_eq!(second, capacity(20, 100, 100));
     scheduler.claim_failed(Priority::Fresh, &second.unwrap());
@@ -183,12 +186,12 @@ fn claims_follow_the_depth_of_lanes_and_shrink_after_a_failure() {
 }
 
 #[test]
-fn a_claim_that_overran_is_followed_by_a_rest_and_by_one_of_half_its_size() {
-    for (took, rest) in [(500 * MS, 2000 * MS), (3_600_000 * MS, 10_000 * MS)] {
+fn a_late_claim_is_followed_by_a_rest_and_by_one_of_half_its_size() {
+    for (by, rest) in [(250 * MS, 2000 * MS), (3_600_000 * MS, 10_000 * MS)] {
         let now = Instant::now();
         let mut scheduler = paced(MS, now);
         let first = begin_fresh_claim(&mut scheduler, now).unwrap();
-        scheduler.end_claim(Priority::Fresh, &first, &[1; 40], Some(took), now);
+        scheduler.end_claim(Priority::Fresh, &first, &[1; 40], Timeliness::Late { by }, now);
         assert_eq!(begin_fresh_claim(&mut scheduler, now + rest - MS), None);
         assert_eq!(scheduler.next_deadline(Admission::Open, now), Some(now + rest));
         assert_eq!(begin_fresh_claim(&mut scheduler, now + rest), capacity(20, 20, 20));
@@ -347,7 +350,8 @@ fn the_invariants_hold_under_random_events() {
                         "seed {seed}"
                     );
                     let pending = vec![random.u64(..9); random.usize(..=capacity.lanes)];
-                    scheduler.end_claim(priority, &capacity, &pending, random.bool().then_some(Duration::ZERO), now);
+                    let timeliness = [Timeliness::Early, Timeliness::Late { by: Duration::ZERO }][random.usize(..2)];
+                    scheduler.end_claim(priority, &capacity, &pending, timeliness, now);
                     pending.iter().for_each(|_| {
                         scheduler.enqueue(Ticket { size: random.usize(1..4), ..ticket(priority) }, (), now)
                     });
