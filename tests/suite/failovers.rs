@@ -14,6 +14,7 @@ databases!([postgres]:
 on_own_servers!("";
     a_handler_whose_commit_was_lost_runs_again: "",
     a_duplicate_is_not_acknowledged_without_the_synchronous_standby: "",
+    first_time_does_not_skip_without_the_synchronous_standby: "",
 );
 
 /// In a switchover, some connections reach the old primary. It is a copy that is behind, and takes no writes.
@@ -49,10 +50,7 @@ async fn connections_to_a_stale_read_only_server_lose_nothing(db: Db) {
 /// So a former primary looks to a relay that has claimed the lane on the new one, where the handler's commit never arrived.
 async fn a_mark_on_a_server_without_the_lease_is_not_believed(db: Db) {
     use outbox::store::{Begun, LaneId, LaneNumber, Mark, MarkKind, Position, StoredNumber, Token};
-    let spy = Gate::default().holds(|_| true);
-    let _relay = db.start(spy.config(&["first"]).lease(HOUR)).await;
-    db.send(Step::new("a", 1)).await;
-    spy.started("first", 1).await;
+    let _running = running_handler(&db).await;
     db.sql("INSERT INTO outbox_marks (position, handler) VALUES (1, 'main/write')").await;
     let (session, token) = (session(&db), db.ints("SELECT token FROM outbox_lanes").await[0]);
     let begin = async |token| {
@@ -124,18 +122,41 @@ async fn work_that_one_server_refuses_is_recorded_whole_by_the_other(db: Db) {
     assert_eq!(published, ["test.shipped.v1", "test.billed.v1"]);
 }
 
-/// The first copy may be only on a primary that is being replaced. To acknowledge the second there would lose both.
-async fn a_duplicate_is_not_acknowledged_without_the_synchronous_standby(db: Db) {
-    let copy = || [Incoming::new("peer", "1", "test.shipped.v1", "{}")];
-    db.receive(copy()).await.unwrap();
+async fn lose_the_synchronous_standby(db: &Db) {
     db.sql("ALTER SYSTEM SET synchronous_standby_names = 'gone'").await;
     db.sql("SELECT pg_reload_conf()").await;
     // The server takes up the setting a moment after its sessions do, and a checkpoint comes after that.
     until("it has reloaded", async || db.sql("SHOW synchronous_standby_names").await == [["gone"]]).await;
     db.sql("CHECKPOINT").await;
-    let is_waiting = async || db.count("pg_stat_activity WHERE wait_event = 'SyncRep'").await > 0;
+}
+
+/// Waits for a transaction that has used this table, and whose commit now waits for the standby.
+async fn until_a_commit_waits(db: &Db, table: &str) {
+    let waiting = format!(
+        "pg_locks JOIN pg_stat_activity USING (pid) WHERE wait_event = 'SyncRep' AND relation = '{table}'::regclass"
+    );
+    until("its commit waits for the standby", async || db.count(&waiting).await > 0).await;
+}
+
+/// The first copy may be only on a primary that is being replaced. To acknowledge the second there would lose both.
+async fn a_duplicate_is_not_acknowledged_without_the_synchronous_standby(db: Db) {
+    let copy = || [Incoming::new("peer", "1", "test.shipped.v1", "{}")];
+    db.receive(copy()).await.unwrap();
+    lose_the_synchronous_standby(&db).await;
     tokio::select! {
         receipts = db.receive(copy()) => panic!("it answered {receipts:?}"),
-        () = until("its commit waits for the standby", is_waiting) => {}
+        () = until_a_commit_waits(&db, "outbox_inbox") => {}
+    }
+}
+
+/// The first run's commit may be only on a primary that is being replaced. A second run that skipped its work there would
+/// finish the message with no effect.
+async fn first_time_does_not_skip_without_the_synchronous_standby(db: Db) {
+    let (_relay, context) = running_handler(&db).await;
+    assert!(commit_first_time(&db, &context).await);
+    lose_the_synchronous_standby(&db).await;
+    tokio::select! {
+        is_first = commit_first_time(&db, &context) => panic!("it answered {is_first} and committed"),
+        () = until_a_commit_waits(&db, "outbox_marks") => {}
     }
 }

@@ -4,7 +4,7 @@ use outbox_tests::{Scratch, Server};
 
 use crate::prelude::*;
 
-databases!([postgres, mysql]: the_listed_grants_are_enough, a_missing_grant_shows_and_loses_nothing);
+databases!([postgres, mysql]: the_listed_grants_are_enough, first_time_needs_only_its_listed_grants, a_missing_grant_shows_and_loses_nothing);
 databases!([mysql]: a_read_only_server_is_not_ready);
 
 const READ_AND_WRITE: &str = "SELECT, INSERT, UPDATE, DELETE";
@@ -68,6 +68,16 @@ async fn the_listed_grants_are_enough(db: Db) {
     assert_eq!(relays.db.prune(ms(0), |_| {}).await.unwrap().messages, 6);
     producer.remove(&db).await;
     relays.remove(&db).await;
+}
+
+async fn first_time_needs_only_its_listed_grants(db: Db) {
+    let (role, (_relay, context)) = (Role::create(&db).await, running_handler(&db).await);
+    for (right, table) in [("INSERT", "outbox_marks"), ("INSERT", "outbox_inbox"), ("SELECT", "outbox_lanes")] {
+        role.grant(&db, right, table).await;
+    }
+    assert!(commit_first_time(&role.db, &context).await);
+    assert!(!commit_first_time(&role.db, &context).await);
+    role.remove(&db).await;
 }
 
 async fn a_missing_grant_shows_and_loses_nothing(db: Db) {

@@ -137,6 +137,22 @@ mod prelude {
         with_outbox!(db, outbox => Harness::start(outbox.clone(), config).await.unwrap())
     }
 
+    /// A relay whose handler never ends, and that handler's context.
+    pub async fn running_handler(db: &Db) -> (outbox::runtime::Relay, outbox::Context) {
+        let spy = Gate::default().holds(|_| true);
+        let relay = db.start(spy.config(&["first"]).lease(HOUR).handler_timeout(HOUR)).await;
+        db.send(Step::new("a", 1)).await;
+        spy.started("first", 1).await;
+        (relay, spy.calls("first")[0].context.clone().unwrap())
+    }
+
+    /// What `first_time` answers, once its transaction has committed.
+    pub async fn commit_first_time(db: &Db, context: &outbox::Context) -> bool {
+        use outbox_tests::drivers::{Action, End, connect};
+        let once = [Action::Once(context, "SELECT 1")];
+        connect("sqlx", db).await.transaction(&once, End::Commit).await.unwrap().flags[0]
+    }
+
     /// A relay's side of the database, to be driven by hand.
     pub fn session(db: &Db) -> outbox::store::Session {
         let timing = outbox::store::Timing { lease: HOUR, operation: HOUR, handler: HOUR };
