@@ -15,9 +15,18 @@ databases!([postgres, mysql]: the_migration_gives_way_to_producers);
 
 async fn restore_format_1(kind: Kind) -> (Scratch, Db) {
     let scratch = Scratch::create(kind, &kind.server()).await;
-    let dump = std::fs::read_to_string(format!("formats/1/{}.sql", kind.name())).unwrap();
-    // MariaDB's dumps have values for generated columns, which only a lenient session takes.
-    Db::connect(&scratch.url).await.sql(&format!("{} {dump}", kind.pick("", "SET sql_mode = '';", ""))).await;
+    let restorer = Db::connect(&scratch.url).await;
+    let (name, settings) = match kind {
+        // MariaDB's dumps have values for generated columns, which only a lenient session takes.
+        Kind::MySql if restorer.sql("SELECT version()").await[0][0].contains("MariaDB") => {
+            ("mariadb", "SET sql_mode = '';")
+        }
+        Kind::MySql => ("mysql-8", ""),
+        _ => (kind.name(), ""),
+    };
+    let dump = std::fs::read_to_string(format!("formats/1/{name}.sql")).unwrap();
+    restorer.sql(&format!("{settings} {dump}")).await;
+    drop(restorer);
     let db = Db::connect(&scratch.url).await;
     (scratch, db)
 }
