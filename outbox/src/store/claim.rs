@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use super::{
     lane::Lane,
-    numbers::{Group, Position, Priority, Token},
+    numbers::{Group, Position, Token},
+    priority::Priority,
     progress::{DeadLetterRow, split_handlers},
     roster::Roster,
     stored::Stored,
